@@ -1,15 +1,17 @@
 """Records of images that were never built, with the sizes of real models."""
 
 import hashlib
+from dataclasses import replace
 
 from ruamel.yaml import YAML
 
+from lab.manifests import MANIFEST
 from trtbake.deploy.choices import Choices
 from trtbake.deploy.names import Target
 from trtbake.deploy.render import render
 from trtbake.facts import gpus
 from trtbake.records.record import ImageRecord
-from trtbake_server.manifest import GpuRecord, Manifest, ModelRecord, ServerRecord
+from trtbake_server.manifest import GpuRecord, ModelRecord, ServerRecord
 
 GB = 10**9
 
@@ -17,30 +19,21 @@ GB = 10**9
 def record(gpu="h100", *, name="llama3.1-8b", ranks=1, engine=16 * GB, split=False, registry="ghcr.io/org"):
     found = gpus.find(gpu, {})
     built_for = GpuRecord(found.name, list(found.capability), found.sm_count, found.memory_mib)
-    manifest = Manifest(
+    manifest = replace(
+        MANIFEST,
         name=name,
         served_names=[name],
         toolchain="cpu" if gpu == "cpu" else "trtllm",
-        release="25.08",
         versions={},
         engine_key="key",
         model=ModelRecord("org/model", None, None, "LlamaForCausalLM", engine // 2),
         gpu=None if gpu == "cpu" else built_for,
         ranks=ranks,
-        dtype="bfloat16",
-        quantization=None,
-        kv_cache_dtype=None,
         max_batch_size=64,
-        max_seq_len=8192,
-        max_num_tokens=8192,
-        max_prompt_tokens=8191,
         default_max_tokens=256,
-        streaming=True,
         guided_decoding=False,
         weights_bytes_per_gpu=engine // ranks,
         runtime_bytes_per_gpu=2 * GB,
-        kv_bytes_per_token=131072,
-        checks=[],
         server=ServerRecord([], {}, None),
     )
     reference = f"{registry}/{name}:25.08-{found.name}-example"

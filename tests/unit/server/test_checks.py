@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from lab.manifests import MANIFEST
 from lab.tools import CHECKOUT
 from standin import gpu
 from trtbake.facts.releases import RELEASES
@@ -13,7 +14,6 @@ from trtbake_server import checks
 from trtbake_server.failure import Exit, Failure
 from trtbake_server.host import Driver, Host, read_driver
 from trtbake_server.manifest import GpuRecord
-from unit.server.rig import MANIFEST
 
 GIB = 1 << 30
 # What `python3 entrypoint/trtbake_server/driver.py` printed on an idle H100, less the card's UUID.

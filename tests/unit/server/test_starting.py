@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from lab.manifests import MANIFEST
 from trtbake.bundle.templates import fill_all, parse, placeholders
 from trtbake.toolchains.trtllm.parameters import FIXED
 from trtbake_server import triton
@@ -13,7 +14,6 @@ from trtbake_server.failure import Exit, Failure
 from trtbake_server.repository import repository_for
 from trtbake_server.settings import Settings, read_settings
 from trtbake_server.workers import require_free_ports
-from unit.server.rig import MANIFEST
 
 
 def test_what_kubernetes_injects_for_services_is_passed_over():
