@@ -78,13 +78,16 @@ bool SendToken(Running& request) {
 }
 
 void Step() {
+  auto next = Clock::now();
   for (std::list<Running> running;;) {
     {
       std::unique_lock<std::mutex> held(lock);
       arrived.wait(held, [&] { return !running.empty() || !waiting.empty(); });
       running.splice(running.end(), waiting);
     }
-    const auto next = Clock::now() + std::chrono::microseconds(running.front().step_microseconds);
+    // Waking a little late must not slow the pace. After a longer gap it starts anew, as no GPU makes up for lost time.
+    const std::chrono::microseconds step(running.front().step_microseconds);
+    next = (Clock::now() - next < step ? next : Clock::now()) + step;
     running.remove_if(SendToken);
     std::this_thread::sleep_until(next);
   }

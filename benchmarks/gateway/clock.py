@@ -1,19 +1,15 @@
 """Each token of the benchmark's backend is the time at which it was sent. Its text is that number."""
 
-import time
-
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-# The same as in backend.cc. The clock comes round every 5 s.
+# The same as in backend.cc.
 FIRST_TIME_TOKEN, TIME_TOKENS, MICROSECONDS_PER_TICK = 256, 50_000, 100
+SECONDS_PER_ROUND = TIME_TOKENS * MICROSECONDS_PER_TICK / 1e6
 
 
-def now_as_token() -> int:
-    return FIRST_TIME_TOKEN + time.monotonic_ns() // (1000 * MICROSECONDS_PER_TICK) % TIME_TOKENS
-
-
-def milliseconds(ticks: int) -> float:
-    return ticks * MICROSECONDS_PER_TICK / 1000
+def age_in_milliseconds(token: int, monotonic_seconds: float) -> float:
+    now = FIRST_TIME_TOKEN + int(monotonic_seconds * 1e6) // MICROSECONDS_PER_TICK
+    return (now - token) % TIME_TOKENS * MICROSECONDS_PER_TICK / 1000
 
 
 def tokenizer() -> Tokenizer:

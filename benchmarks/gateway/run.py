@@ -1,76 +1,144 @@
-"""Compare the gateway with bare gRPC: `python benchmarks/gateway/run.py`. It needs c++ and the test libraries."""
+"""Compare the gateway with bare gRPC: `python benchmarks/gateway/run.py`.
+
+It needs c++ and the test libraries, and for the time that tokens are held, tcpdump and root.
+"""
 
 import argparse
 import asyncio
 import gc
+import random
+import shutil
 import statistics
 import sys
 import time
+from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 
-sys.path.extend(str(Path(__file__).resolve().parents[2] / part) for part in ("src", "entrypoint"))
+sys.path.extend(str(Path(__file__).resolve().parents[2] / part) for part in ("src", "entrypoint", "tests"))
 
 import clients
 import clock
 import psutil
 import uvloop
+import wire
 from server import Server, running
 
 ROUTES = {"grpcio": clients.grpcio, "own gRPC client": clients.own_grpc, "gateway": clients.gateway}
 PROMPT = list(range(1000, 1127))
+NAP_SECONDS = 0.0005
 COLUMNS = (
     "clients | step ms | route | tokens/s | lost | CPU µs/token | Triton µs/token | first ms | age ms: p50, p99, max"
 )
+HOLD_COLUMNS = "clients | step ms | tokens sent | tokens timed | over 10 ms | held ms: p50, p99, max"
+
+
+@dataclass(frozen=True)
+class Load:
+    clients: int
+    step_microseconds: int
+    length: int
+    seconds: float
+
+    def __str__(self) -> str:
+        return f"{self.clients} | {self.step_microseconds / 1000:g}"
+
+
+@dataclass(frozen=True)
+class Round:
+    tokens_per_second: float
+    lost: int
+    cpu_microseconds: float
+    triton_microseconds: float
+    first_milliseconds: list[float]
+    # Of each token on arrival, since the backend sent it.
+    ages: list[float]
 
 
 def cpu_seconds(processes: list[psutil.Process]) -> float:
     return sum(sum(process.cpu_times()[:2]) for process in processes)
 
 
-async def measure(server: Server, route: str, count: int, step: int, length: int, seconds: float) -> str:
-    """Each client asks again as soon as it has its answer. A token's age is the time since the backend sent it."""
-    firsts: list[float] = []
-    ages: list[int] = []
-    ramp = length * step / 1e6
+def spread(values: list[float]) -> str:
+    ordered = sorted(values)
+    return ", ".join(f"{ordered[int(share * (len(ordered) - 1))]:.1f}" for share in (0.5, 0.99, 1))
 
-    async def steady_rate() -> float:
-        await asyncio.sleep(ramp)
-        count_before, since = len(ages), time.perf_counter()
-        await asyncio.sleep(seconds)
-        return (len(ages) - count_before) / (time.perf_counter() - since)
+
+async def measure(server: Server, route: str, load: Load) -> Round:
+    """Each client asks again as soon as it has its answer."""
+    answers: list[clients.Answer] = []
+    ramp = load.length * load.step_microseconds / 1e6
 
     async def client(ask: clients.Ask, number: int) -> None:
         # Spread over one answer's length, as clients that all ask in the same instant would only measure that.
-        await asyncio.sleep(number / count * ramp)
-        while (asked := time.perf_counter()) < deadline:
-            async for tokens in ask([*PROMPT, step], length):
-                now = clock.now_as_token()
-                if asked:
-                    firsts.append(time.perf_counter() - asked)
-                    asked = 0
-                ages.extend([(now - token) % clock.TIME_TOKENS for token in tokens])
+        await asyncio.sleep(number / load.clients * ramp)
+        while time.monotonic() < deadline:
+            answers.append(await ask([*PROMPT, load.step_microseconds], load.length))
+            # Or else each request would come at the same point of a step, amid its tokens.
+            if load.step_microseconds:
+                await asyncio.sleep(random.uniform(0, load.step_microseconds / 1e6))
 
+    async def nap() -> None:
+        """Waking this process for each token would cost the server what remote clients don't.
+
+        grpcio needs several turns of the event loop for each token, so naps would starve it.
+        """
+        while route != "grpcio" and load.clients > 1 and time.monotonic() < deadline:
+            time.sleep(NAP_SECONDS)
+            await asyncio.sleep(0)
+
+    gc.collect()
     # The gateway's cost is that of its workers. A baseline's is that of this process.
     payers = server.workers if route == "gateway" else [psutil.Process()]
-    async with ROUTES[route](server) as ask:
-        before, started = (cpu_seconds(payers), cpu_seconds([server.triton])), time.perf_counter()
-        deadline = started + ramp + seconds
-        rate, *_ = await asyncio.gather(steady_rate(), *(client(ask, number) for number in range(count)))
+    async with ROUTES[route](server, load.clients) as ask:
+        before = cpu_seconds(payers), cpu_seconds([server.triton])
+        deadline = time.monotonic() + ramp + load.seconds
+        await asyncio.gather(nap(), *(client(ask, number) for number in range(load.clients)))
         own, triton = cpu_seconds(payers) - before[0], cpu_seconds([server.triton]) - before[1]
-    ages.sort()
-    total = len(ages)
-    percentiles = ", ".join(f"{clock.milliseconds(ages[int(share * (total - 1))]):.1f}" for share in (0.5, 0.99, 1))
-    cells = [count, f"{step / 1000:g}", route, f"{rate:,.0f}", len(firsts) * length - total]
-    cells += [f"{own / total * 1e6:.0f}", f"{triton / total * 1e6:.0f}", f"{statistics.median(firsts) * 1000:.2f}"]
-    return " | ".join(map(str, [*cells, percentiles]))
+    tokens = [token for answer in answers for token in answer.tokens()]
+    return Round(
+        tokens_per_second=sum(deadline - load.seconds <= arrived < deadline for arrived, _ in tokens) / load.seconds,
+        lost=len(answers) * load.length - len(tokens),
+        cpu_microseconds=own / len(tokens) * 1e6,
+        triton_microseconds=triton / len(tokens) * 1e6,
+        first_milliseconds=[(next(answer.tokens())[0] - answer.asked) * 1000 for answer in answers],
+        ages=[clock.age_in_milliseconds(token, arrived) for arrived, token in tokens],
+    )
+
+
+async def compare(server: Server, load: Load, routes: list[str], repeats: int) -> None:
+    """The routes take turns, so that a machine whose speed varies treats them alike."""
+    rounds: dict[str, list[Round]] = defaultdict(list)
+    for route in routes * repeats:
+        rounds[route].append(await measure(server, route, load))
+    for route, runs in rounds.items():
+        cells = [
+            f"{statistics.median(run.tokens_per_second for run in runs):,.0f}",
+            sum(run.lost for run in runs),
+            f"{statistics.median(run.cpu_microseconds for run in runs):.0f}",
+            f"{statistics.median(run.triton_microseconds for run in runs):.0f}",
+            f"{statistics.median(first for run in runs for first in run.first_milliseconds):.2f}",
+            spread([age for run in runs for age in run.ages]),
+        ]
+        print(load, route, *cells, sep=" | ", flush=True)
+
+
+async def holding(server: Server, load: Load, repeats: int) -> None:
+    """Apart from the comparison, since capturing costs CPU time."""
+    sent, holds = 0, []
+    for _ in range(repeats):
+        with wire.captured(server) as timed:
+            sent += len((await measure(server, "gateway", load)).ages)
+        holds += timed
+    print(load, f"{sent:,}", f"{len(holds):,}", sum(hold > 10 for hold in holds), spread(holds), sep=" | ", flush=True)
 
 
 async def memory(server: Server, requests: int) -> None:
     async def client(ask: clients.Ask, numbers: range) -> None:
         for _ in numbers:
-            assert sum([len(tokens) async for tokens in ask([*PROMPT, 0], 8)]) == 8
+            assert len([*(await ask([*PROMPT, 0], 8)).tokens()]) == 8
 
-    async with clients.gateway(server) as ask:
+    async with clients.gateway(server, 64) as ask:
         for done in range(part := requests // 5, requests + 1, part):
             await asyncio.gather(*(client(ask, range(first, part, 64)) for first in range(64)))
             megabytes = sum(worker.memory_info().rss for worker in server.workers) / 1e6
@@ -79,14 +147,16 @@ async def memory(server: Server, requests: int) -> None:
 
 async def main(server: Server, options: argparse.Namespace) -> None:
     print(f"Triton was launched {server.seconds_to_launch:.2f} s after the entrypoint.")
-    # Once through every token, since the gateway decodes each for the first time more slowly.
-    await measure(server, "gateway", 16, 0, 256, 5)
+    # Through every token, since a worker decodes each for the first time more slowly.
+    await measure(server, "gateway", Load(16, 0, 256, 3 * clock.SECONDS_PER_ROUND))
+    loads = [Load(count, step, options.length, options.seconds) for step in options.steps for count in options.clients]
     print(COLUMNS)
-    for step in options.steps:
-        for count in options.clients:
-            for route in options.routes:
-                gc.collect()
-                print(await measure(server, route, count, step, options.length, options.seconds), flush=True)
+    for load in loads if options.routes else ():
+        await compare(server, load, options.routes, options.repeats)
+    if options.capture:
+        print(HOLD_COLUMNS)
+        for load in loads:
+            await holding(server, load, options.repeats)
     if options.requests:
         await memory(server, options.requests)
 
@@ -98,11 +168,16 @@ if __name__ == "__main__":
     parser.add_argument("--steps", type=int, nargs="*", default=[0, 9143], help=steps)
     parser.add_argument("--routes", nargs="*", choices=ROUTES, default=[*ROUTES])
     parser.add_argument("--length", type=int, default=128, help="tokens in an answer")
-    parser.add_argument("--seconds", type=float, default=2, help="for each row")
+    parser.add_argument("--seconds", type=float, default=2, help="for each round")
+    parser.add_argument("--repeats", type=int, default=3, help="rounds for each row")
     parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--share-cores", action="store_true", help="let the gateway compete with Triton and clients")
+    parser.add_argument("--capture", action=argparse.BooleanOptionalAction, default=True, help="time the holding")
     parser.add_argument("--requests", type=int, default=20_000, help="for the test of memory")
     arguments = parser.parse_args()
+    if arguments.capture and not shutil.which("tcpdump"):
+        parser.error("tcpdump is not installed. Install it, or add --no-capture.")
     # A collection would stop the clients' clock-watching, and count against the server.
     gc.disable()
-    with running(arguments.workers) as started_server:
+    with running(arguments.workers, share_cores=arguments.share_cores) as started_server:
         uvloop.run(main(started_server, arguments))

@@ -8,12 +8,13 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import clock
 import psutil
 
+from lab.manifests import MANIFEST
 from trtbake import assets
 from trtbake.bundle.libraries import libraries_for
 from trtbake.compiler.tasks import describe
@@ -32,36 +33,21 @@ class Server:
     workers: list[psutil.Process]
     triton: psutil.Process
     seconds_to_launch: float
+    other_cores: set[int]
+
+    def keep_off_the_gateways_cores(self, pid: int) -> None:
+        _pin(psutil.Process(pid), self.other_cores)
+
+
+def _pin(process: psutil.Process, cores: set[int]) -> None:
+    for thread in process.threads():
+        os.sched_setaffinity(thread.id, cores)
 
 
 def _manifest() -> manifest.Manifest:
     command = [f"{{root}}/{TRITON}/bin/tritonserver", "--backend-directory={root}/backends"]
-    return manifest.Manifest(
-        name=NAME,
-        served_names=[NAME],
-        toolchain="trtllm",
-        release="",
-        versions={},
-        engine_key="",
-        model=manifest.ModelRecord(NAME, None, None, "", 0),
-        gpu=None,
-        ranks=1,
-        dtype="",
-        quantization=None,
-        kv_cache_dtype=None,
-        max_batch_size=256,
-        max_seq_len=8192,
-        max_num_tokens=8192,
-        max_prompt_tokens=8191,
-        default_max_tokens=1024,
-        streaming=True,
-        guided_decoding=False,
-        weights_bytes_per_gpu=0,
-        runtime_bytes_per_gpu=0,
-        kv_bytes_per_token=0,
-        checks=[],
-        server=manifest.ServerRecord(command, {}, None),
-    )
+    server = manifest.ServerRecord(command, {}, None)
+    return replace(MANIFEST, name=NAME, served_names=[NAME], gpu=None, max_batch_size=256, server=server)
 
 
 def _write_bundle(root: Path) -> None:
@@ -81,7 +67,11 @@ def _write_bundle(root: Path) -> None:
 
 
 @contextmanager
-def running(workers: int) -> Iterator[Server]:
+def running(workers: int, *, share_cores: bool) -> Iterator[Server]:
+    """Unless they are shared, the workers get cores of their own, at most half. Triton and the clients get the rest."""
+    cores = sorted(os.sched_getaffinity(0))
+    count = 0 if share_cores else min(workers, len(cores) // 2)
+    gateway_cores, other_cores = {*(cores[:count] or cores)}, {*cores[count:]}
     with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w+") as log:
         _write_bundle(root := Path(folder))
         ports = free_ports()
@@ -99,6 +89,11 @@ def running(workers: int) -> Iterator[Server]:
                     time.sleep(0.005)
                 children = psutil.Process(process.pid).children()
                 (triton,) = [child for child in children if child.name() == "tritonserver"]
-                yield Server(ports, [child for child in children if child != triton], triton, launch)
+                server = Server(ports, [child for child in children if child != triton], triton, launch, other_cores)
+                for worker in server.workers:
+                    _pin(worker, gateway_cores)
+                for pid in (triton.pid, os.getpid()):
+                    server.keep_off_the_gateways_cores(pid)
+                yield server
             finally:
                 process.terminate()

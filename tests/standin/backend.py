@@ -170,6 +170,9 @@ class TritonPythonModel:
         given = {
             field: value for name, field in SCALARS.items() if (value := tensors.scalar(request, name)) is not None
         }
+        # As in TensorRT-LLM's SamplingConfig. The CPU engine would take a top_p of 0, which is only the default there.
+        assert 0 < given.get("top_p", 1) <= 1 and given.get("repetition_penalty", 1) > 0, "Assertion failed"
+        assert all(given.get(name, 0) >= 0 for name in ("top_k", "temperature", "min_tokens")), "Assertion failed"
         return Generation(
             prompt=prompt,
             max_tokens=min(tensors.scalar(request, "request_output_len"), length - len(prompt)),

@@ -4,7 +4,6 @@ import asyncio
 import hmac
 import time
 from collections.abc import AsyncIterator
-from contextlib import aclosing
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
@@ -13,7 +12,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from trtbake_server.gateway import metrics
 from trtbake_server.gateway.admission import Admission
 from trtbake_server.gateway.completions import CLIENT_LEFT, Completions
-from trtbake_server.gateway.engine import Generation
+from trtbake_server.gateway.engine import Collector, Generation
 from trtbake_server.gateway.errors import ApiError
 from trtbake_server.gateway.forwarding import Forwarder
 from trtbake_server.gateway.jobs import JobMaker
@@ -83,9 +82,9 @@ def application(
     async def generates(_: web.Request) -> web.Response:
         """Ranks that have fallen out of step are alive and ready, and only a generation shows it."""
         one_token = Generation(jobs.vocabulary.encode_prompt("Hello"), 1, (), {})
-        async with admission.request(), aclosing(jobs.engine.generate(one_token)) as batches:
-            count = sum([len(tokens) async for tokens in batches])
-        return web.Response(text=f"generated {count} token\n")
+        async with admission.request():
+            await jobs.engine.generate(one_token, answer := Collector())
+        return web.Response(text=f"generated {len(answer.tokens)} token\n")
 
     async def scrape(_: web.Request) -> web.Response:
         body = await asyncio.to_thread(metrics.of_all_workers, tokens)

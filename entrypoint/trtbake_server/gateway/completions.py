@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing
 
 from aiohttp import web
 
@@ -23,6 +22,30 @@ INLINE_BYTES = 4096
 CLIENT_LEFT = 499
 
 log = logging.getLogger(__name__)
+
+
+class _Relay:
+    """Takes one generation's tokens to the reply, and times them."""
+
+    def __init__(self, choice: Choice, reply: Reply, token_metrics: TokenMetrics, arrived: float) -> None:
+        self._choice, self._reply, self._token_metrics, self._arrived = choice, reply, token_metrics, arrived
+        self._previous = 0.0
+
+    def take(self, tokens: list[int]) -> bool:
+        now, delta = time.perf_counter(), self._choice.add(tokens)
+        if self._previous:
+            self._token_metrics.add(len(delta.tokens), now - self._previous)
+        else:
+            self._token_metrics.add(len(delta.tokens), None)
+            metrics.time_to_first_token.observe(now - self._arrived)
+        self._previous = now
+        return self._reply.add(delta) and not self._choice.stopped
+
+    async def catch_up(self) -> bool:
+        # An engine that is no longer needed must not wait for a slow client.
+        if not self._choice.stopped:
+            await self._reply.catch_up()
+        return not self._choice.stopped
 
 
 class Completions:
@@ -78,16 +101,10 @@ class Completions:
         return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
 
     async def _generate(self, job: Job, index: int, reply: Reply, arrived: float) -> int:
-        choice, previous = Choice(job, index, self._pieces), 0.0
-        async with aclosing(self._jobs.engine.generate(job.generations[index])) as batches:
-            async for tokens in batches:
-                now, delta = time.perf_counter(), choice.add(tokens)
-                await reply.add(delta)
-                self._token_metrics.add(len(delta.tokens), now - previous if previous else None)
-                if not previous:
-                    metrics.time_to_first_token.observe(now - arrived)
-                previous = now
-                if choice.stopped:
-                    break
-        await reply.add(choice.finish())
+        choice = Choice(job, index, self._pieces)
+        await self._jobs.engine.generate(job.generations[index], _Relay(choice, reply, self._token_metrics, arrived))
+        reply.add(choice.finish())
+        # A lone choice's end leaves together with the reply's, in one packet.
+        if len(job.generations) > 1:
+            await reply.catch_up()
         return choice.token_count

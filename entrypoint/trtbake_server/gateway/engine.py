@@ -2,13 +2,15 @@
 
 import asyncio
 import struct
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache
+from typing import Any, Protocol
 
 from tritonclient.grpc import service_pb2
 
 from trtbake_server.gateway.errors import ApiError
+from trtbake_server.gateway.responses import ResponseReader
 from trtbake_server.gateway.rpc import Channel
 
 MODEL = "tensorrt_llm"
@@ -17,6 +19,13 @@ SERVICE = "/inference.GRPCInferenceService"
 EARLIER_NAMES = {"seed": "random_seed", "min_tokens": "min_length"}
 STRUCT_CODES = {"BOOL": "?", "INT32": "i", "UINT32": "I", "INT64": "q", "UINT64": "Q", "FP32": "f"}
 POLL_SECONDS = 0.1
+REMEMBERED_INPUTS = 256
+COMMON_FIELDS: bytes = service_pb2.ModelInferRequest(
+    model_name=MODEL,
+    # The backend fails a request that doesn't ask for both.
+    outputs=[{"name": "output_ids"}, {"name": "sequence_length"}],
+    parameters={"triton_enable_empty_final_response": {"bool_param": True}},
+).SerializeToString()
 
 Setting = bool | int | float | str
 
@@ -31,6 +40,28 @@ class Generation:
     settings: Mapping[str, Setting]
 
 
+class Receiver(Protocol):
+    def take(self, tokens: list[int]) -> bool:
+        """Take new tokens, as many as have arrived. After a False, no more come until `catch_up` has returned."""
+
+    async def catch_up(self) -> bool:
+        """Do what `take` could not without waiting, and say whether the generation should go on."""
+
+
+class Collector:
+    """Keeps a whole answer."""
+
+    def __init__(self) -> None:
+        self.tokens: list[int] = []
+
+    def take(self, tokens: list[int]) -> bool:
+        self.tokens += tokens
+        return True
+
+    async def catch_up(self) -> bool:
+        return True
+
+
 def engine_failure(reason: str) -> ApiError:
     return ApiError(f"The engine failed: {reason}", code="engine_error", status=500)
 
@@ -39,6 +70,8 @@ class Engine:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._datatypes: dict[str, str] = {}
+        self._responses = ResponseReader()
+        self._usual_input = lru_cache(REMEMBERED_INPUTS)(self._input)
 
     async def wait_until_loaded(self) -> None:
         question = service_pb2.ModelMetadataRequest(name=MODEL).SerializeToString()
@@ -57,44 +90,46 @@ class Engine:
     def _served_name(self, tensor: str) -> str:
         return tensor if tensor in self._datatypes else EARLIER_NAMES.get(tensor, tensor)
 
-    def _request(self, asked: Generation) -> bytes:
-        request = service_pb2.ModelInferRequest(model_name=MODEL)
-
-        def add(tensor: str, shape: Sequence[int], values: Sequence[Any]) -> None:
-            name = self._served_name(tensor)
-            request.inputs.add(name=name, datatype=(datatype := self._datatypes[name]), shape=shape)
-            if datatype == "BYTES":
-                request.raw_input_contents.append(struct.pack("<I", len(text := values[0].encode())) + text)
-            else:
-                request.raw_input_contents.append(struct.pack(f"<{len(values)}{STRUCT_CODES[datatype]}", *values))
-
-        add("input_ids", (1, len(asked.prompt)), asked.prompt)
-        lengths = {"input_lengths": len(asked.prompt), "request_output_len": asked.max_tokens}
-        for tensor, value in {**lengths, **asked.settings}.items():
-            add(tensor, (1, 1), [value])
-        if count := len(asked.stop_tokens):
-            # The ids, and then where each word ends.
-            add("stop_words_list", (1, 2, count), [*asked.stop_tokens, *range(1, count + 1)])
-        # The backend fails a request that doesn't ask for both.
-        request.outputs.add(name="output_ids")
-        request.outputs.add(name="sequence_length")
-        request.parameters["triton_enable_empty_final_response"].bool_param = True
+    def _input(self, tensor: str, shape: Sequence[int], values: Sequence[Any]) -> bytes:
+        request, name = service_pb2.ModelInferRequest(), self._served_name(tensor)
+        request.inputs.add(name=name, datatype=(datatype := self._datatypes[name]), shape=shape)
+        if datatype == "BYTES":
+            request.raw_input_contents.append(struct.pack("<I", len(text := values[0].encode())) + text)
+        else:
+            request.raw_input_contents.append(struct.pack(f"<{len(values)}{STRUCT_CODES[datatype]}", *values))
         return bytes(request.SerializeToString())
 
-    async def generate(self, asked: Generation) -> AsyncGenerator[list[int], None]:
-        """New tokens, as many at a time as have arrived. Closing the generator cancels the generation."""
+    def _request(self, asked: Generation) -> bytes:
+        """Protobuf reads joined messages as one, so the inputs that most requests share are serialized once."""
+        pieces = [COMMON_FIELDS, self._input("input_ids", (1, len(asked.prompt)), asked.prompt)]
+        lengths = {"input_lengths": len(asked.prompt), "request_output_len": asked.max_tokens}
+        for tensor, value in {**lengths, **asked.settings}.items():
+            pieces.append((self._input if isinstance(value, str) else self._usual_input)(tensor, (1, 1), (value,)))
+        if count := len(asked.stop_tokens):
+            # The ids, and then where each word ends.
+            words = (*asked.stop_tokens, *range(1, count + 1))
+            pieces.append(self._usual_input("stop_words_list", (1, 2, count), words))
+        return b"".join(pieces)
+
+    async def generate(self, asked: Generation, receiver: Receiver) -> None:
+        """Cancelling this cancels the generation."""
         try:
             call = await self._channel.call(f"{SERVICE}/ModelStreamInfer", self._request(asked))
         except OSError as error:
             raise engine_failure(f"Triton can't be reached ({error}). See the server's log.") from error
-        final = False
+        final, failure = False, ""
+
+        def read(messages: list[bytes]) -> bool:
+            nonlocal final, failure
+            tokens, final, failure = self._responses.read(messages)
+            return (not tokens or receiver.take(tokens)) and not final and not failure
+
         try:
             while not final:
-                if not (messages := await call.read()):
-                    raise engine_failure("Triton ended the stream before the answer's end. See the server's log.")
-                tokens, final, failure = _read(messages)
-                if tokens:
-                    yield tokens
+                if not await call.feed(read):
+                    failure = "Triton ended the stream before the answer's end. See the server's log."
+                if not await receiver.catch_up():
+                    return
                 if failure:
                     raise engine_failure(failure)
         finally:
@@ -103,19 +138,3 @@ class Engine:
 
     def close(self) -> None:
         self._channel.close()
-
-
-def _read(messages: Sequence[bytes]) -> tuple[list[int], bool, str]:
-    """The tokens in these responses, whether the answer is complete, and the error that ended it, if any."""
-    tokens: list[int] = []
-    for message in messages:
-        reply = service_pb2.ModelStreamInferResponse.FromString(message)
-        if reply.error_message:
-            return tokens, False, reply.error_message
-        response = reply.infer_response
-        if contents := response.raw_output_contents:
-            ids_at = 0 if response.outputs[0].name == "output_ids" else 1
-            # A response may be padded, so only its stated length counts.
-            length = int.from_bytes(contents[1 - ids_at][:4], "little")
-            tokens += struct.unpack_from(f"<{length}i", contents[ids_at])
-    return tokens, response.parameters["triton_final_response"].bool_param, ""

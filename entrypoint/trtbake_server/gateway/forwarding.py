@@ -7,7 +7,7 @@ from yarl import URL
 
 from trtbake_server.gateway.admission import Admission
 from trtbake_server.gateway.errors import ApiError
-from trtbake_server.gateway.replies import until_sent
+from trtbake_server.gateway.sending import until_sent
 
 # All that Triton's protocol needs. The caller's key in particular goes no further.
 PASSED_HEADERS = ("Content-Type", "Content-Encoding", "Accept-Encoding", "Inference-Header-Content-Length")

@@ -1,9 +1,10 @@
 """Write a job's deltas as OpenAI does: as server-sent events, or as one JSON document."""
 
 import json
+import secrets
 import time
-import uuid
 from collections import defaultdict
+from json.encoder import encode_basestring_ascii
 from typing import Any, Protocol
 
 from aiohttp import web
@@ -12,15 +13,17 @@ from trtbake_server.gateway.choice import Delta
 from trtbake_server.gateway.errors import ApiError
 from trtbake_server.gateway.jobs import Job
 from trtbake_server.gateway.schema import ChatRequest
+from trtbake_server.gateway.sending import EventStream, until_sent
 
-# The second one keeps nginx from collecting the events.
-STREAM_HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no", "Content-Type": "text/event-stream"}
 # ASCII only: some clients split lines at Unicode's line separators too.
 compact = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Reply(Protocol):
-    async def add(self, delta: Delta) -> None: ...
+    def add(self, delta: Delta) -> bool:
+        """False asks for `catch_up` before more is added."""
+
+    async def catch_up(self) -> None: ...
 
     async def finish(self, usage: dict[str, int]) -> web.StreamResponse: ...
 
@@ -31,21 +34,12 @@ def reply_to(job: Job, request: web.Request) -> Reply:
     return Stream(job, request) if job.request.stream else Document(job, request)
 
 
-async def until_sent(request: web.Request) -> None:
-    """Wait until the kernel has all of a reply. Until then, the worker's end would cut it short."""
-    if (transport := request.transport) and transport.get_write_buffer_size():
-        transport.set_write_buffer_limits(high=0)
-        await request.writer.drain()
-        if not transport.is_closing():
-            transport.set_write_buffer_limits()
-
-
 class _Layout:
     def __init__(self, job: Job) -> None:
         self._job, self.is_chat = job, isinstance(job.request, ChatRequest)
         chat_kind = "chat.completion.chunk" if job.request.stream else "chat.completion"
         self.envelope = {
-            "id": f"{'chatcmpl' if self.is_chat else 'cmpl'}-{uuid.uuid4().hex}",
+            "id": f"{'chatcmpl' if self.is_chat else 'cmpl'}-{secrets.token_hex(16)}",
             "object": chat_kind if self.is_chat else "text_completion",
             "created": int(time.time()),
             "model": job.request.model,
@@ -82,12 +76,16 @@ class Document:
         self._tokens: dict[int, list[int]] = defaultdict(list)
         self._finished: dict[int, Delta] = {}
 
-    async def add(self, delta: Delta) -> None:
+    def add(self, delta: Delta) -> bool:
         texts, tokens = self._texts[delta.index], self._tokens[delta.index]
         texts.append(delta.text)
         tokens += delta.tokens
         if delta.finish_reason:
             self._finished[delta.index] = Delta(delta.index, "".join(texts), tokens, delta.finish_reason, delta.calls)
+        return True
+
+    async def catch_up(self) -> None:
+        """Nothing is sent before the end."""
 
     async def finish(self, usage: dict[str, int]) -> web.StreamResponse:
         choices = [self._layout.choice(self._finished[index], is_first=True) for index in sorted(self._finished)]
@@ -103,11 +101,8 @@ class Document:
 
 
 class Stream:
-    """The headers wait for the first event, so that a request that fails at once gets a real error status."""
-
     def __init__(self, job: Job, request: web.Request) -> None:
-        self._layout, self._request, self._options = _Layout(job), request, job.request
-        self._response = web.StreamResponse(headers=STREAM_HEADERS)
+        self._layout, self._options, self._events = _Layout(job), job.request, EventStream(request)
         self._begun: set[int] = set()
         # Nearly every event is text alone, so all that surrounds the text is serialized once.
         self._around_text: dict[int, tuple[str, str]] = {}
@@ -121,32 +116,28 @@ class Stream:
         usage = {"usage": None} if self._options.stream_options.include_usage else {}
         return self._event(choices=[self._layout.choice(delta, is_first=is_first)], **usage)
 
-    def _text_event(self, delta: Delta) -> str:
+    def add(self, delta: Delta) -> bool:
+        if delta.finish_reason:
+            return self._events.keep(self._delta_event(delta))
+        if self._options.return_token_ids and (delta.tokens or delta.text):
+            return self._events.send(self._delta_event(delta))
+        if not delta.text:
+            return True
         if not (around := self._around_text.get(delta.index)):
+            if delta.index not in self._begun:
+                return self._events.send(self._delta_event(delta))
             before, _, after = self._delta_event(Delta(delta.index, "\0", ())).rpartition(compact("\0"))
             around = self._around_text[delta.index] = before, after
-        return around[0] + compact(delta.text) + around[1]
+        return self._events.send(f"{around[0]}{encode_basestring_ascii(delta.text)}{around[1]}")
 
-    async def add(self, delta: Delta) -> None:
-        if delta.finish_reason or (self._options.return_token_ids and (delta.tokens or delta.text)):
-            event = self._delta_event(delta)
-        elif delta.text:
-            event = self._text_event(delta) if delta.index in self._begun else self._delta_event(delta)
-        else:
-            return
-        if not self._response.prepared:
-            await self._response.prepare(self._request)
-        # This waits while the client lags. The engine's stream is then not read, and its window closes.
-        await self._response.write(event.encode())
+    async def catch_up(self) -> None:
+        await self._events.catch_up()
 
     async def finish(self, usage: dict[str, int]) -> web.StreamResponse:
         last = self._event(choices=[], usage=usage) if self._options.stream_options.include_usage else ""
-        await self._response.write_eof(f"{last}data: [DONE]\n\n".encode())
-        await until_sent(self._request)
-        return self._response
+        response = await self._events.end(f"{last}data: [DONE]\n\n")
+        await until_sent(self._events.request)
+        return response
 
     async def fail(self, error: ApiError) -> web.StreamResponse:
-        if not self._response.prepared:
-            return error.response()
-        await self._response.write_eof(f"data: {error.body()}\n\n".encode())
-        return self._response
+        return await self._events.end(f"data: {error.body()}\n\n") if self._events.has_begun else error.response()

@@ -7,8 +7,9 @@ decoded: Triton reports errors and the end of an answer in its messages.
 
 import asyncio
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import cache
 from typing import cast
 
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
@@ -26,6 +27,9 @@ FRAME_BYTES = 16384
 # How far the server may run ahead of a reader. This is what slows a stream down to its client's pace.
 CALL_WINDOW = 128 * 1024
 
+# Takes the messages that have arrived, and says whether it can take more at once.
+Reader = Callable[[list[bytes]], bool]
+
 
 def _frame(kind: int, flags: int, stream: int, payload: bytes = b"") -> bytes:
     return FRAME.pack(len(payload) << 8 | kind, flags, stream) + payload
@@ -38,42 +42,62 @@ def _header_block(headers: Mapping[str, str]) -> bytes:
     return b"".join(b"\0%c%b%c%b" % (len(name), name, len(value), value) for name, value in fields)
 
 
+@cache
+def _target_headers(method: str) -> bytes:
+    return _header_block({":method": "POST", ":scheme": "http", ":path": method, ":authority": "localhost"})
+
+
 class Call:
     def __init__(self, connection: "Connection", stream: int, message: bytes) -> None:
         self._connection, self._stream = connection, stream
         self.unsent = MESSAGE.pack(0, len(message)) + message
         self.send_window = connection.initial_send_window
-        self._received = b""
-        self._unacknowledged = 0
+        self.received = b""
+        self.unacknowledged = 0
         self._ended = False
-        self._waiter: asyncio.Future[None] | None = None
+        self._feeding: tuple[Reader, asyncio.Future[bool]] | None = None
 
-    def deliver(self, data: bytes, window_bytes: int) -> None:
-        self._received += data
-        self._unacknowledged += window_bytes
-        if self._waiter and not self._waiter.done():
-            self._waiter.set_result(None)
+    async def feed(self, reader: Reader) -> bool:
+        """Give messages to `reader` until it wants a pause (True) or the call is over (False).
+
+        It is called straight from the socket's callback, which saves waking a task for each token.
+        During a pause the call's window stays as it is, and so the server soon stops sending.
+        """
+        paused = self._connection.loop.create_future()
+        self._feeding = reader, paused
+        try:
+            self.deliver()
+            return bool(await paused)
+        finally:
+            self._feeding = None
+
+    def deliver(self) -> None:
+        if not self._feeding or self._feeding[1].done():
+            return
+        reader, paused = self._feeding
+        try:
+            if (messages := self._whole_messages()) and not reader(messages):
+                paused.set_result(True)
+            elif self._ended:
+                paused.set_result(False)
+            elif self.unacknowledged >= CALL_WINDOW // 2:
+                self._connection.send(WINDOW_UPDATE, 0, self._stream, self.unacknowledged.to_bytes(4))
+                self.unacknowledged = 0
+        except Exception as error:
+            # Left to the event loop, it would close the connection that all calls share.
+            paused.set_exception(error)
 
     def end(self) -> None:
         self._ended = True
-        self.deliver(b"", 0)
-
-    async def read(self) -> list[bytes]:
-        """All messages that have arrived, once there is one. The list is empty when the call is over."""
-        while not (messages := self._whole_messages()) and not self._ended:
-            if self._unacknowledged >= CALL_WINDOW // 2:
-                self._connection.send(WINDOW_UPDATE, 0, self._stream, self._unacknowledged.to_bytes(4))
-                self._unacknowledged = 0
-            self._waiter = self._connection.loop.create_future()
-            await self._waiter
-        return messages
+        self.deliver()
 
     def _whole_messages(self) -> list[bytes]:
-        data, start, messages = self._received, 0, []
-        while start + 5 <= len(data) and (end := start + 5 + MESSAGE.unpack_from(data, start)[1]) <= len(data):
+        data, start, messages = self.received, 0, []
+        size = len(data)
+        while start + 5 <= size and (end := start + 5 + MESSAGE.unpack_from(data, start)[1]) <= size:
             messages.append(data[start + 5 : end])
             start = end
-        self._received = data[start:]
+        self.received = data[start:]
         return messages
 
     def cancel(self) -> None:
@@ -150,20 +174,26 @@ class Connection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         data, start = self._unparsed + data, 0
+        # A call with several messages here gets them together, which is how a worker that has fallen behind catches up.
+        served: dict[int, Call] = {}
         while start + 9 <= len(data):
             word, flags, stream = FRAME.unpack_from(data, start)
-            if (end := start + 9 + (word >> 8)) > len(data):
+            if (end := start + 9 + (size := word >> 8)) > len(data):
                 break
             kind, payload, start = word & 255, data[start + 9 : end], end
             if kind != DATA:
                 self._control(kind, flags, stream, payload)
                 continue
-            self._unacknowledged += (size := len(payload))
+            self._unacknowledged += size
             if call := self._calls.get(stream):
-                call.deliver(payload[1 : size - payload[0]] if flags & PADDED else payload, size)
+                call.received += payload[1 : size - payload[0]] if flags & PADDED else payload
+                call.unacknowledged += size
+                served[stream] = call
             if flags & END_STREAM:
                 self.finish(stream)
         self._unparsed = data[start:]
+        for call in served.values():
+            call.deliver()
         if self._unacknowledged > LARGEST_NUMBER // 2:
             self.send(WINDOW_UPDATE, 0, 0, self._unacknowledged.to_bytes(4))
             self._unacknowledged = 0
@@ -210,14 +240,19 @@ class Channel:
                 _, self._connection = await loop.create_connection(Connection, self._host, self._port)
                 if not self._connection.has_room:
                     raise ConnectionResetError("the server closed the connection at once")
-            target = {":method": "POST", ":scheme": "http", ":path": method, ":authority": "localhost"}
-            return self._connection.start(_header_block(target) + self._common, message)
+            return self._connection.start(_target_headers(method) + self._common, message)
 
     async def ask(self, method: str, message: bytes) -> bytes | None:
         """The one reply of a unary method, or None if the server is not there or refuses."""
+        replies: list[bytes] = []
+
+        def keep(messages: list[bytes]) -> bool:
+            replies.extend(messages)
+            return False
+
         with suppress(OSError):
-            return next(iter(await (await self.call(method, message)).read()), None)
-        return None
+            await (await self.call(method, message)).feed(keep)
+        return replies[0] if replies else None
 
     def close(self) -> None:
         if self._connection:

@@ -41,6 +41,9 @@ class Part(BaseModel):
 
 
 class StreamOptions(Part):
+    # pydantic would otherwise copy the default for each request.
+    model_config = ConfigDict(frozen=True)
+
     include_usage: bool = False
 
 
@@ -88,7 +91,7 @@ class CompletionRequest(Request):
     @classmethod
     def _as_several(cls, prompt: Any) -> Any:
         def is_one(value: Any) -> bool:
-            return isinstance(value, str) or (isinstance(value, list) and all(type(id) is int for id in value))
+            return isinstance(value, str) or (isinstance(value, list) and set(map(type, value)) <= {int})
 
         if is_one(prompt):
             return [prompt]

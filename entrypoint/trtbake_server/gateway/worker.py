@@ -30,6 +30,9 @@ from trtbake_server.workers import BACKLOG, Assignment
 LAST_WORDS_SECONDS = 0.5
 # How long a thread that reads a large request may keep the event loop from its tokens.
 SWITCH_SECONDS = 0.001
+# Requests leave next to no cycles. At Python's own threshold, each rise in load makes the collector stop all tokens
+# for several milliseconds, only to find nothing.
+NEW_OBJECTS_PER_COLLECTION = 50_000
 
 
 def main(root: Path) -> None:
@@ -60,6 +63,7 @@ async def _serve(root: Path, assignment: Assignment) -> None:
     # What exists by now stays for good. Left to the collector, it would make for pauses of many tokens.
     gc.collect()
     gc.freeze()
+    gc.set_threshold(NEW_OBJECTS_PER_COLLECTION)
 
     async def report_loaded() -> None:
         await engine.wait_until_loaded()

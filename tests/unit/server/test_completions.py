@@ -1,6 +1,8 @@
+import http.client
 import json
 import threading
 import time
+from contextlib import closing
 
 import openai
 import pytest
@@ -187,6 +189,23 @@ def test_every_token_is_counted_in_the_metrics(api):
     values = {sample.name: sample.value for family in families for sample in family.samples}
     assert (values["trtbake_completion_tokens_total"], values["trtbake_time_between_tokens_seconds_count"]) == (4, 3)
     assert values["trtbake_time_between_tokens_seconds_sum"] > 0
+
+
+@pytest.mark.parametrize("version", ["1.0", "1.1"])
+def test_each_token_is_sent_before_the_next_exists(api, version):
+    gates, encode = [threading.Event() for _ in "abc"], api.vocabulary.encode
+    api.triton.script = [step for letter, gate in zip("abc", gates, strict=True) for step in (encode(letter), gate)]
+    connection = http.client.HTTPConnection(api.url.removeprefix("http://"), timeout=10)
+    # nginx speaks 1.0 to its upstreams by default, and 1.0 has no chunks.
+    connection._http_vsn_str = f"HTTP/{version}"
+    connection.request("POST", "/v1/completions", json.dumps(PLAIN | {"stream": True}))
+    with closing(connection), connection.getresponse() as reply:
+        assert reply.chunked == (version == "1.1")
+        for letter, gate in zip("abc", gates, strict=True):
+            assert json.loads(reply.readline().removeprefix(b"data: "))["choices"][0]["text"] == letter
+            assert reply.readline() == b"\n"
+            gate.set()
+        assert reply.read().endswith(b'"finish_reason":"stop"}]}\n\ndata: [DONE]\n\n')
 
 
 def test_a_slow_client_holds_back_the_engine_and_loses_nothing(folder):

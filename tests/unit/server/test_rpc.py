@@ -1,10 +1,11 @@
 """The gateway's gRPC client against grpcio's server. The integration tests run it against Triton's."""
 
 import asyncio
+import threading
 
 import pytest
 
-from trtbake_server.gateway.engine import Engine, Generation
+from trtbake_server.gateway.engine import Collector, Engine, Generation
 from trtbake_server.gateway.errors import ApiError
 from trtbake_server.gateway.rpc import Channel, Connection
 from unit.server.rig import CPU_CONFIG, ScriptedTriton, inputs_of, serving
@@ -29,8 +30,21 @@ def run(script, scenario, options=()):
         return asyncio.run(main(port))
 
 
-async def answer(engine, prompt=(1,)):
-    return [token async for tokens in engine.generate(Generation(prompt, 1, (), {})) for token in tokens]
+async def answer(engine, prompt=(1,), receiver=None):
+    await engine.generate(Generation(prompt, 1, (), {}), receiver := receiver or Collector())
+    return receiver.tokens
+
+
+class Lagging(Collector):
+    def __init__(self):
+        super().__init__()
+        self.may_go_on = asyncio.Event()
+
+    def take(self, tokens):
+        return super().take(tokens) and self.may_go_on.is_set()
+
+    async def catch_up(self):
+        return await self.may_go_on.wait()
 
 
 @pytest.mark.parametrize("options", [(), SMALL_WINDOWS, EAGER_PINGS, [("grpc.max_concurrent_streams", 2)]], ids=str)
@@ -52,14 +66,31 @@ def test_frames_may_be_cut_anywhere(monkeypatch):
 
 def test_a_reader_that_lags_holds_back_its_own_stream_and_no_other():
     async def scenario(engine, scripted):
-        lagging = engine.generate(Generation([1], 1, (), {}))
-        count = len(await anext(lagging))
+        slow = asyncio.create_task(answer(engine, receiver=(lagging := Lagging())))
         await asyncio.sleep(0.3)
         assert scripted.steps < 200
         assert len(await answer(engine)) == 400_000
-        assert count + sum([len(tokens) async for tokens in lagging]) == 400_000
+        lagging.may_go_on.set()
+        assert len(await slow) == 400_000
 
     run([[5] * 1000] * 400, scenario)
+
+
+def test_a_reader_that_fails_ends_its_own_call_and_no_other():
+    class Failing(Collector):
+        def take(self, tokens):
+            raise LookupError
+
+    async def scenario(engine, scripted):
+        other = asyncio.create_task(answer(engine))
+        with pytest.raises(LookupError):
+            await answer(engine, receiver=Failing())
+        assert await asyncio.to_thread(scripted.cancelled.wait, 10)
+        gate.set()
+        return await other
+
+    gate = threading.Event()
+    assert run([[1], gate, [2]], scenario) == [1, 2]
 
 
 def test_it_connects_again_after_the_server_says_goodbye():
