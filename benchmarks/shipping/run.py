@@ -5,6 +5,7 @@ import argparse
 import hashlib
 import json
 import math
+import mmap
 import os
 import shutil
 import statistics
@@ -76,6 +77,22 @@ def prepared(weights: Path, size: int, parent: Path | None) -> Iterator[Bench]:
         yield bench
 
 
+def settle(bench: Bench) -> None:
+    """The same start for every route: nothing waits to be written, the engine is cached, and memory is at hand.
+
+    A virtual machine may return free memory to its host. The first use of that costs more than a copy into it.
+    """
+    os.sync()
+    with bench.engine.open("rb", buffering=0) as content:
+        block = bytearray(1 << 20)
+        while content.readinto(block):
+            pass
+    with mmap.mmap(-1, bench.size + GB, flags=mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        for page in range(0, len(memory), mmap.PAGESIZE):
+            memory[page] = 1
+
+
 def timed(*commands: list[object], **options: object) -> Measurement:
     """The commands run side by side, once earlier writes have reached the disk."""
     os.sync()
@@ -90,6 +107,7 @@ def timed(*commands: list[object], **options: object) -> Measurement:
 
 def to_empty_registry(bench: Bench, route: Callable[[Bench, str], Measurement]) -> Measurement:
     with tempfile.TemporaryDirectory(dir=bench.folder) as folder, plain_registry(Path(folder)) as address:
+        settle(bench)
         return route(bench, address)
 
 
@@ -172,9 +190,10 @@ def compare_joining(bench: Bench, repeats: int) -> None:
     staged, copy = packer.stage(bench.folder / "staged"), bench.folder / "copy"
     results: dict[str, list[Measurement]] = {"cp": [], "join": []}
     for _ in range(repeats):
+        settle(bench)
         results["cp"].append(timed(["cp", "--reflink=never", bench.engine, copy]))
         copy.unlink()
-        os.sync()
+        settle(bench)
         # Timed from within, as the end of the process frees the copy, which `cp` is not charged for either.
         joined = json.loads(subprocess.check_output([*WORKER, "join", staged, bench.folder]))
         results["join"].append(Measurement(**joined))

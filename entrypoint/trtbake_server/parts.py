@@ -1,8 +1,7 @@
-"""Join engine files that were cut into parts to fit a registry's layers. Standard library only."""
+"""Join engine files that were cut into parts to fit a registry's layers."""
 
-import base64
+import ctypes
 import errno
-import hashlib
 import json
 import os
 import shutil
@@ -10,12 +9,16 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
-FORMAT_VERSION = 1
+if TYPE_CHECKING:
+    import xxhash
+
+FORMAT_VERSION = 2
 INDEX = "parts.json"
 PLACE_VARIABLE = "TRTBAKE_JOIN_DIR"
-# Small enough to stay in the processor's cache between reading, hashing and writing.
+# Small enough to stay in the processor's cache between reading, hashing and writing. Mapping the parts instead
+# gains nothing where they are in the page cache, and is slower where they are not.
 BLOCK = 512 << 10
 MOST_THREADS = 16
 CGROUP = Path("/sys/fs/cgroup")
@@ -30,16 +33,22 @@ class JoinError(Exception):
 class Part:
     """`size` bytes from `offset` of the file `path`, which is relative to the bundle.
 
-    The digest is that of the part's layer: the tar `header`, the bytes, and `padding` zeros. So the
-    image's signature covers it, and packing hashes each byte only once.
+    `digest` is that of the part's layer, which the runtime checks when it pulls. `checksum` is for damage since then.
+    SHA-256 would take longer than the copying, at every start.
     """
 
     path: str
     size: int
     digest: str
-    header: str
-    padding: int
+    checksum: str
     offset: int = 0
+
+
+def new_checksum() -> "xxhash.xxh3_128":
+    # Not at the top: the start-up checks and `docker run IMAGE sh` must work with the standard library alone.
+    import xxhash
+
+    return xxhash.xxh3_128()
 
 
 @dataclass
@@ -62,9 +71,14 @@ def read_index(text: str | bytes) -> dict[str, list[Part]]:
         index = json.loads(text)
         if index["format"] > FORMAT_VERSION:
             raise JoinError(f"{INDEX} has format {index['format']}, which is too new. Use a newer trtbake.")
-        return {name: [Part(**part) for part in parts] for name, parts in index["files"].items()}
+        return {name: [_part(entry) for entry in parts] for name, parts in index["files"].items()}
     except (ValueError, KeyError, TypeError) as error:
         raise JoinError(f"{INDEX} is damaged ({error}). {PULL_AGAIN}") from None
+
+
+def _part(entry: dict[str, Any]) -> Part:
+    # Format 1 has no checksum. Its images join with their own entrypoint, and `--engine-from` checks their layers.
+    return Part(entry["path"], entry["size"], entry["digest"], entry.get("checksum", ""), entry["offset"])
 
 
 def join(root: Path, scratch: Path) -> Joined:
@@ -88,6 +102,8 @@ def join(root: Path, scratch: Path) -> Joined:
                 jobs.append((part, copy.fileno(), position))
                 position += part.size
             copy.truncate(position)
+            if place:
+                _reserve(copy, position)
         with ThreadPoolExecutor(min(MOST_THREADS, 2 * len(os.sched_getaffinity(0)))) as pool:
             list(pool.map(lambda job: _copy_checked(root, *job), jobs))
     except BaseException as error:
@@ -117,8 +133,16 @@ def _nameless_file(place: Path | None) -> BinaryIO:
         ) from None
 
 
+def _reserve(copy: BinaryIO, size: int) -> None:
+    """Writes to one file take turns, and each is shorter where the disk's blocks are already assigned.
+
+    A file system that can't do this says so and loses nothing, whereas os.posix_fallocate would write to every block.
+    """
+    ctypes.CDLL(None).fallocate(copy.fileno(), 0, ctypes.c_int64(0), ctypes.c_int64(size))
+
+
 def _copy_checked(root: Path, part: Part, target: int, position: int) -> None:
-    hasher, block = hashlib.sha256(base64.b64decode(part.header)), memoryview(bytearray(BLOCK))
+    checksum, block = new_checksum(), memoryview(bytearray(BLOCK))
     done = 0
     try:
         source = (root / part.path).open("rb", buffering=0)
@@ -126,15 +150,15 @@ def _copy_checked(root: Path, part: Part, target: int, position: int) -> None:
         raise JoinError(f"the engine part {part.path} can't be read: {error.strerror}. {PULL_AGAIN}") from None
     with source:
         source.seek(part.offset)
+        os.posix_fadvise(source.fileno(), 0, 0, os.POSIX_FADV_SEQUENTIAL)
         while count := source.readinto(block[: part.size - done]):
-            hasher.update(block[:count])
+            checksum.update(block[:count])
             written = 0
             while written < count:
                 written += os.pwrite(target, block[written:count], position + done + written)
             done += count
-    hasher.update(bytes(part.padding))
-    if f"sha256:{hasher.hexdigest()}" != part.digest:
-        raise JoinError(f"the engine part {part.path} does not have the digest {part.digest}. {PULL_AGAIN}")
+    if checksum.hexdigest() != part.checksum:
+        raise JoinError(f"the engine part {part.path} is not what its layer {part.digest} held. {PULL_AGAIN}")
 
 
 def _place_with_room(needed: int, scratch: Path) -> Path | None:

@@ -14,6 +14,7 @@ from trtbake.pack.layout import END_OF_ARCHIVE, ENGINE, OWN_LAYER_BYTES, PIECES,
 from trtbake.registry import oci
 from trtbake.registry.oci import Descriptor
 from trtbake.registry.store import Tally
+from trtbake_server import parts
 
 # Raise it when the same files would give other bytes.
 PACK_FORMAT = 1
@@ -29,12 +30,14 @@ class Digests:
     # Of the blob, which may be compressed.
     digest: str
     size: int
+    # Of a piece's own bytes, for the entrypoint.
+    checksum: str = ""
 
 
 class Layer:
     def __init__(self, contents: Contents, compression: Compression) -> None:
         self.contents, self.compressed = contents, compression == Compression.ZSTD
-        self._plain = Tally()
+        self._plain, self._checksum = Tally(), ""
         self._digests = self._recall()
 
     @property
@@ -56,6 +59,13 @@ class Layer:
         return self._digests
 
     @property
+    def checksum(self) -> str:
+        # Older notes lack it.
+        if not self.digests.checksum:
+            self._digests = None
+        return self.digests.checksum
+
+    @property
     def descriptor(self) -> Descriptor:
         return Descriptor(oci.LAYER + "+zstd" * self.compressed, self.digests.digest, self.digests.size)
 
@@ -68,7 +78,8 @@ class Layer:
         return self._zstd() if self.compressed else self._archive()
 
     def on_hashed(self, tally: Tally) -> None:
-        self._digests = Digests(self._plain.digest if self.compressed else tally.digest, tally.digest, tally.size)
+        diff_id = self._plain.digest if self.compressed else tally.digest
+        self._digests = Digests(diff_id, tally.digest, tally.size, self._checksum)
         if self._note:
             write_atomically(self._note, json.dumps(asdict(self._digests)))
 
@@ -100,16 +111,19 @@ class Layer:
 
     def _archive(self) -> Iterator[bytes]:
         """Small pieces are gathered, since each chunk costs a system call."""
-        pending = bytearray()
+        pending, checksum = bytearray(), parts.new_checksum() if self.contents.piece_of else None
         for member in self.contents.members:
             pending += member.header
             for block in _read(member):
+                if checksum:
+                    checksum.update(block)
                 if len(block) < oci.BLOCK and len(pending) < oci.BLOCK:
                     pending += block
                     continue
                 yield from (bytes(pending), block) if pending else (block,)
                 pending.clear()
             pending += bytes(member.padding)
+        self._checksum = checksum.hexdigest() if checksum else ""
         yield bytes(pending) + bytes(END_OF_ARCHIVE)
 
     def _zstd(self) -> Iterator[bytes]:

@@ -1,6 +1,5 @@
 """An image made of a base and a bundle, which exists only as streams until it is sent somewhere."""
 
-import base64
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from functools import cached_property
@@ -71,14 +70,13 @@ class Packer:
         self.hash_layers(self.pieces)
         files: dict[str, list[dict[str, Any]]] = {}
         for layer in self.pieces:
-            members = layer.contents.members
+            piece = layer.contents.members[-1]
             part = parts.Part(
-                path=str(members[-1].path.relative_to(ROOT)),
-                size=members[-1].size,
+                path=str(piece.path.relative_to(ROOT)),
+                size=piece.size,
                 digest=layer.digests.diff_id,
-                header=base64.b64encode(b"".join(member.header for member in members)).decode(),
-                padding=members[-1].padding + layout.END_OF_ARCHIVE,
-                offset=members[-1].offset if in_place else 0,
+                checksum=layer.checksum,
+                offset=piece.offset if in_place else 0,
             )
             files.setdefault(str(layer.contents.piece_of), []).append(asdict(part))
         return json_text({"format": parts.FORMAT_VERSION, "files": files}).encode()

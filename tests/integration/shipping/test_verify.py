@@ -22,7 +22,7 @@ def sabotaged(fault):
 WRITES_FIRST = json.dumps(["sh", "-c", f"touch /started && exec {' '.join(ENTRYPOINT)}"])
 # Each check's Dockerfile lines, and a part of what the report must say.
 BREAKAGES = {
-    "ready": ("COPY counting /opt/trtbake/parts/model.bin.001", "parts/model.bin.001 does not have the digest"),
+    "ready": ("COPY counting /opt/trtbake/parts/model.bin.001", "parts/model.bin.001 is not what its layer"),
     "isolated": (f"USER 0\nENTRYPOINT {WRITES_FIRST}", "Read-only file system"),
     "no-echo": (sabotaged("echo"), "Long ago"),
     "chat-ends": ("COPY counting /opt/trtbake/tokenizer/chat_template.jinja", "still going"),
