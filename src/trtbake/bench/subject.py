@@ -12,8 +12,7 @@ from trtbake.executors.names import ExecutorName
 from trtbake.image.build import Build
 from trtbake.image.docker import Docker
 from trtbake.plan.resolve import accepted_plans
-from trtbake.records.lookup import ImageRecord, find_image, find_record, is_name, optional_docker
-from trtbake.registry.location import NotFound
+from trtbake.records.lookup import ImageRecord, find_if_built, find_image, is_name, optional_docker
 from trtbake.serve import server
 from trtbake.serve.prepare import Launcher, plan_for_this_host
 from trtbake_server import manifest
@@ -34,8 +33,7 @@ def find_subject(file: Path, name_or_image: str, gpu: str | None) -> Subject:
     if not is_name(file, name_or_image):
         return _image(find_image(name_or_image), Docker.connect())
     (pinner,) = pinners(file, [name_or_image], write=True)
-    plans = accepted_plans(pinner, gpu)
-    plan = plan_for_this_host(plans)
+    plan = plan_for_this_host(accepted_plans(pinner, gpu))
     if not optional_docker():
         build = Build(plan, pinner, ExecutorName.LOCAL, None)
         bundle = build.bundle()
@@ -43,11 +41,9 @@ def find_subject(file: Path, name_or_image: str, gpu: str | None) -> Subject:
         name = f"{name_or_image}, as local processes"
         return Subject(name, manifest.load(bundle), launch, lambda _: bundle / "tokenizer")
     docker = Docker.connect()
-    try:
-        records = find_record(file, name_or_image, plan.target.gpu.name if len(plans) > 1 else gpu)
-    except NotFound:
-        records = [find_image(Build(plan, pinner, ExecutorName.DOCKER, docker).image(), only_local=True)]
-    return _image(records[0], docker)
+    build = Build(plan, pinner, ExecutorName.DOCKER, docker)
+    record = find_if_built(build.reference, docker, has_registry=bool(pinner.recipe.registry))
+    return _image(record or find_image(build.image(), only_local=True), docker)
 
 
 def _image(record: ImageRecord, docker: Docker) -> Subject:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,12 @@ from trtbake.progress import say
 
 def entry_path(kind: str, key: str) -> Path:
     return cache_root() / kind / key
+
+
+def scratch_folder() -> "tempfile.TemporaryDirectory[str]":
+    """In the cache, so that its files can be links to an entry's."""
+    (parent := entry_path("tmp", "")).mkdir(parents=True, exist_ok=True)
+    return tempfile.TemporaryDirectory(dir=parent)
 
 
 def lock_for(kind: str, key: str) -> FileLock:

@@ -109,7 +109,7 @@ def build(
     if push or missing or in_cluster:
         order.require_registry()
     if missing:
-        order.print_missing()
+        order.print_missing(past_auto=everything)
     elif in_cluster:
         order.build_in_cluster(choices, past_refusals=everything)
     elif everything:

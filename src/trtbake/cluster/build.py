@@ -1,7 +1,7 @@
 """`build --executor kubernetes`."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from trtbake.cluster import jobs
 from trtbake.cluster.choices import ClusterChoices
@@ -17,23 +17,34 @@ from trtbake.recipe.pinning import Pinner
 
 
 def build_in_cluster(
-    plans: Sequence[tuple[Plan, Pinner]], choices: ClusterChoices, *, arguments: Sequence[str] = ()
+    plans: Sequence[tuple[Plan, Pinner]],
+    choices: ClusterChoices,
+    *,
+    arguments: Sequence[str] = (),
+    without_job: Sequence[Plan] = (),
+    once_accepted: Callable[[], None] = lambda: None,
 ) -> None:
     """Print each image's reference as its Job ends, or print the Jobs. One that fails does not stop the others.
 
     The pinners must write the lock. `arguments` are further options for the `build` inside each Job.
+    `once_accepted` is called when nothing can be refused any more, before the long wait.
     """
     choices.check()
     kubectl = None if choices.print_jobs else Kubectl.connect(choices.kube_context, choices.namespace)
     placement = Placement.parse(choices.node_label, [plan.target.gpu for plan, _ in plans], any_node=choices.any_node)
-    objects = [one for plan, pinner in plans for one in jobs.objects_for(plan, pinner, choices, placement, arguments)]
+    wanted = [(plan, pinner) for plan, pinner in plans if plan not in without_job]
+    objects = [one for plan, pinner in wanted for one in jobs.objects_for(plan, pinner, choices, placement, arguments)]
     objects = patched(objects, choices.patch) if choices.patch and objects else objects
     if not kubectl:
         print(yaml_text(objects), end="")
         say("Start them with `kubectl apply --server-side -f -`. A plain `apply` can't take ConfigMaps this large.")
     elif objects:
         _require_named_objects(kubectl, choices)
-        _report(kubectl, _submit(kubectl, objects))
+        names = _submit(kubectl, objects)
+        once_accepted()
+        _report(kubectl, names)
+    else:
+        once_accepted()
 
 
 def _require_named_objects(kubectl: Kubectl, choices: ClusterChoices) -> None:

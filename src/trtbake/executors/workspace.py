@@ -5,7 +5,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
@@ -14,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from trtbake import progress
-from trtbake.cache.entries import entry_path, get_or_make
+from trtbake.cache.entries import get_or_make, scratch_folder
 from trtbake.errors import Refused, TrtbakeError, disk_full
 from trtbake.executors.interface import Executor, Job
 from trtbake.executors.platform import Platform
@@ -136,7 +135,5 @@ class Workspace:
 
 
 def platform_of(executor: Executor) -> Platform:
-    parent = entry_path("tmp", "")
-    parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=parent) as folder:
+    with scratch_folder() as folder:
         return Platform.from_answer(executor.name, Workspace(executor, Path(folder)).ask_once("describe", None))

@@ -30,6 +30,14 @@ def host_gpu(recipe: Recipe) -> Gpu:
         raise ProblemsFound([recipe.own(problem)]) from None
 
 
+def is_undecided(recipe: Recipe) -> bool:
+    """Whether the entry is for this host's GPU, and this host has none."""
+    try:
+        return is_auto(recipe) and not visible_devices()
+    except NoDriver:
+        return True
+
+
 def named_gpu(recipe: Recipe, option: str) -> Gpu:
     try:
         name = spellings.gpu_name(option)

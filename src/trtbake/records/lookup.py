@@ -11,7 +11,7 @@ from trtbake.records.record import ImageRecord, local_record, stored_record
 from trtbake.registry.folder import Folder
 from trtbake.registry.location import Location, NotFound
 
-__all__ = ["ImageRecord", "find_image", "find_record", "is_name", "optional_docker"]
+__all__ = ["ImageRecord", "find_if_built", "find_image", "find_record", "is_name", "optional_docker"]
 
 
 def is_name(file: Path, text: str) -> bool:
@@ -66,6 +66,17 @@ def find_image(image: str, *, only_local: bool = False) -> ImageRecord:
         if not isinstance(error, NotFound):
             warn(f"{error.reason}, so the local copy of {image} is used")
         return found
+
+
+def find_if_built(reference: str, docker: Docker, *, has_registry: bool) -> ImageRecord | None:
+    """For a command that can build what is missing, and so needs no registry that is out of reach or refuses."""
+    try:
+        return find_image(reference, only_local=bool(docker.image_id(reference)) or not has_registry)
+    except NotFound:
+        return None
+    except TrtbakeError as error:
+        warn(f"{error.reason}, so {reference} is taken not to have been pushed")
+        return None
 
 
 def _local(image: str) -> ImageRecord | None:

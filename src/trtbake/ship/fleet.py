@@ -71,3 +71,14 @@ def missing_image(build: Build) -> dict[str, Any] | None:
         return None
     gpus = target.ranks if build.needs_gpu else 0
     return {"name": target.recipe.name, "gpu": target.gpu.name, "gpus": gpus, "reference": build.reference}
+
+
+def can_be_tagged(build: Build) -> bool:
+    """Whether the registry has the image, and lets this machine write its tags. Perhaps only a cluster can reach it."""
+    try:
+        if missing_image(build):
+            return False
+        Repository(build.plan.target.recipe.repository, write=True).check_writable()
+    except TrtbakeError:
+        return False
+    return True

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from trtbake.cluster.choices import ClusterChoices
@@ -11,9 +11,10 @@ from trtbake.executors.names import ExecutorName
 from trtbake.image.build import Build
 from trtbake.image.docker import Docker, NoEngine
 from trtbake.pack.choices import Assembler
+from trtbake.plan import gpu_choice
 from trtbake.plan.plan import Plan
 from trtbake.plan.resolve import accepted_plans
-from trtbake.progress import say
+from trtbake.progress import say, warn
 from trtbake.recipe.pinning import Pinner
 from trtbake.records.lookup import optional_docker
 from trtbake.ship import fleet
@@ -81,7 +82,19 @@ class Order:
         arguments = [*(f"--tag={tag}" for tag in route.tags), *(f"--engine-from={one}" for one in self.engine_from)]
         arguments += ["--no-verify"] * (not route.verify) + ["--no-moving-tags"] * (not route.moving_tags)
         arguments += [f"--compression={route.compression}", f"--parallel={route.parallel}"]
-        build_in_cluster(plans, choices, arguments=arguments)
+        named = [] if choices.print_jobs else [self._only_named(plan, pinner) for plan, pinner in plans]
+        pushed = list(filter(fleet.can_be_tagged, named))
+
+        def tag_pushed() -> None:
+            for build in pushed:
+                try:
+                    print(*Shipment(build, replace(route, push=True)).run(), sep="\n", flush=True)
+                except TrtbakeError as error:
+                    say(error)
+                    refusals.append(build.pinner.recipe.name)
+
+        without_job = [build.accepted for build in pushed]
+        build_in_cluster(plans, choices, arguments=arguments, without_job=without_job, once_accepted=tag_pushed)
         if refusals:
             raise TrtbakeError(f"no Job was made for {', '.join(refusals)}", "The reasons are above.")
 
@@ -98,14 +111,23 @@ class Order:
         print(*references, sep="\n", flush=True)
         return references[0]
 
-    def print_missing(self) -> None:
+    @cached_property
+    def _docker_if_any(self) -> Docker | None:
+        return optional_docker()
+
+    def _only_named(self, plan: Plan, pinner: Pinner) -> Build:
+        return Build(plan, pinner, self.executor, self._docker_if_any, packed=True, only_naming=True)
+
+    def print_missing(self, *, past_auto: bool = False) -> None:
         """All or nothing, since a list that quietly lacks a model would pass for a finished fleet."""
-        docker, images, failures = optional_docker(), [], []
+        images, failures = [], []
         for pinner in self.pinners:
+            if past_auto and not self.gpu and gpu_choice.is_undecided(pinner.recipe):
+                warn(f"{pinner.recipe.name} is left out: it has `gpu: auto`, and this host has no GPU")
+                continue
             try:
                 for plan in accepted_plans(pinner, self.gpu):
-                    build = Build(plan, pinner, self.executor, docker, packed=True, only_naming=True)
-                    images.append(fleet.missing_image(build))
+                    images.append(fleet.missing_image(self._only_named(plan, pinner)))
             except TrtbakeError as error:
                 failures.append(error)
         for failure in failures[:-1]:

@@ -1,13 +1,12 @@
 """Get a build or a finished image ready to be verified."""
 
 import json
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from trtbake import progress
-from trtbake.cache.entries import entry_path
+from trtbake.cache.entries import scratch_folder
 from trtbake.errors import Refused, TrtbakeError
 from trtbake.executors.names import ExecutorName
 from trtbake.executors.workspace import Workspace, platform_of
@@ -26,12 +25,6 @@ from trtbake_server.parts import free_memory
 ELSEWHERE = "Add --no-verify, and run `trtbake verify IMAGE --attach` later on a host that has them."
 
 
-def _scratch() -> "tempfile.TemporaryDirectory[str]":
-    """In the cache, so that its files can be links to a bundle's."""
-    (parent := entry_path("tmp", "")).mkdir(parents=True, exist_ok=True)
-    return tempfile.TemporaryDirectory(dir=parent)
-
-
 def _join_folder(join_bytes: int, scratch: str) -> Path | None:
     """A place on the cache's disk, where memory can't hold the joined engine and the loading server too."""
     if 2 * join_bytes < free_memory():
@@ -47,7 +40,7 @@ def claim_gpus(build: Build, fix: str = ELSEWHERE) -> dict[str, str]:
         return {}
     target = build.plan.target
     try:
-        with _scratch() as folder:
+        with scratch_folder() as folder:
             rows = Workspace(build.executor, Path(folder), gpu=True).ask("devices", None)["devices"]
     except Refused:
         if build.must_compile:
@@ -66,7 +59,7 @@ def claim_gpus(build: Build, fix: str = ELSEWHERE) -> dict[str, str]:
 @contextmanager
 def subject_of_build(build: Build, packer: Packer | None, variables: dict[str, str]) -> Iterator[Subject]:
     """The files of the image that `packer` will make. Without one, the bundle as it is."""
-    with _scratch() as folder:
+    with scratch_folder() as folder:
         bundle = packer.stage(Path(folder, "bundle")) if packer else build.bundle()
         settings = json.dumps([packer.base.config, packer.labels]) if packer else ""
         record = manifest.load(bundle)
@@ -94,7 +87,7 @@ def subject_of_image(record: ImageRecord, docker: Docker) -> Iterator[Subject]:
             docker.show(["pull", name], failure=failure)
     try:
         settings = docker.query("image", "inspect", name) + docker.query("history", "--no-trunc", name)
-        with _scratch() as folder:
+        with scratch_folder() as folder:
             yield Container(
                 record.manifest, settings, docker, name, join_folder=_join_folder(record.join_bytes, folder)
             )

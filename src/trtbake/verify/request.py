@@ -12,9 +12,9 @@ from trtbake.image.docker import Docker
 from trtbake.plan.resolve import accepted_plans
 from trtbake.progress import say
 from trtbake.records import attachments
-from trtbake.records.lookup import find_image, is_name, optional_docker
+from trtbake.records.lookup import find_if_built, find_image, is_name, optional_docker
 from trtbake.records.record import ImageRecord, stored_record
-from trtbake.registry.location import Location, NotFound
+from trtbake.registry.location import Location
 from trtbake.serve.prepare import plan_for_this_host
 from trtbake.verify import prepare
 from trtbake.verify.names import CheckName
@@ -62,16 +62,10 @@ class Request:
         build = Build(plan, pinner, self.executor, None if is_local else Docker.connect())
         if self.attach:
             return self._image(Build(plan, pinner, self.executor, optional_docker(), packed=True).reference)
-        if build.docker and (record := self._existing(build, build.docker)):
+        has_registry = bool(pinner.recipe.registry)
+        if build.docker and (record := find_if_built(build.reference, build.docker, has_registry=has_registry)):
             return self._record(record)
         variables = prepare.claim_gpus(build, "Verify on a host that has them.")
         with prepare.subject_of_build(build, build.packer() if build.docker else None, variables) as subject:
             image = build.reference if build.docker else name
             return verify(subject, image, only=self.only, ready_seconds=self.ready_seconds)
-
-    def _existing(self, build: Build, docker: Docker) -> ImageRecord | None:
-        only_local = bool(docker.image_id(build.reference)) or not build.pinner.recipe.registry
-        try:
-            return find_image(build.reference, only_local=only_local)
-        except NotFound:
-            return None

@@ -6,14 +6,17 @@ import pytest
 
 from integration.deploy.fleet import Fleet
 from integration.deploy.node import end_pod, pods_of
+from lab.services import free_port
 from unit.deploy.records import of_kind, pod_of
 
 
 @pytest.fixture
 def fleet(tmp_path, cache):
     (tmp_path / "project").mkdir()
-    base = f"registry.invalid/base:25.08@sha256:{'0' * 64}"
-    return Fleet(tmp_path / "project").write_models(registry="registry.invalid", base=base)
+    # Nothing answers there, as with a registry that only the cluster can reach.
+    registry = f"127.0.0.1:{free_port()}"
+    base = f"{registry}/base:25.08@sha256:{'0' * 64}"
+    return Fleet(tmp_path / "project").write_models(registry=registry, base=base)
 
 
 def test_printed_jobs_need_no_cluster_and_are_accepted_by_one(fleet, cluster):

@@ -116,6 +116,18 @@ def test_a_job_pushes_the_image_that_its_name_means_on_this_machine(fleet, pushe
     assert pushed_image.partition("@")[0] + "@sha256:" in fleet.run("deploy", "tiny", "--to", "docker").stdout
 
 
+def test_an_image_that_is_pushed_is_tagged_without_a_job(fleet, job_choices, cluster, pushed_image):
+    before = cluster.run("get", "jobs", "--output=name").stdout
+    with fleet.start_jobs(cluster, "tiny", **job_choices | {"tag": "again"}) as command:
+        try:
+            out, err = command.communicate(timeout=120)
+        finally:
+            command.kill()
+    assert (command.returncode, out) == (0, f"{pushed_image}\n"), err
+    assert cluster.run("get", "jobs", "--output=name").stdout == before
+    fleet.run("inspect", f"{pushed_image.rpartition(':')[0]}:again")
+
+
 def test_the_units_steps_log_in_pull_and_end_in_an_answer(fleet, pushed_image, private_registry, docker, tmp_path):
     (tmp_path / "login").write_text(f"{private_registry.login}\n")
     offset, files = free_offset(), ("--login-file", tmp_path / "login", "--api-key-file", tmp_path / "keys/key")

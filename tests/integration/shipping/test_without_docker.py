@@ -56,6 +56,14 @@ def test_a_fleet_goes_on_past_a_failed_model(write, name):
     assert project.run("build", "--all", "--missing", expect=2).stdout == ""
 
 
+def test_the_list_for_ci_passes_over_an_entry_for_this_hosts_gpu(write):
+    project = write(any={**TINY, "gpu": "auto"}, tiny=TINY)
+    listed = project.run("build", "--all", "--missing", CUDA_VISIBLE_DEVICES="")
+    assert [image["name"] for image in json.loads(listed.stdout)["images"]] == ["tiny"]
+    assert "any is left out" in listed.stderr
+    assert "--gpu h100" in project.run("build", "any", "--missing", expect=2, CUDA_VISIBLE_DEVICES="").stderr
+
+
 def test_sigkill_keeps_the_old_tags_and_the_next_push_sends_the_rest(write, guarded, name, tmp_path):
     project = write(tiny=TINY)
     old = project.build("tiny", *PUSH, "--no-verify")
