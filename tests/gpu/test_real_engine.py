@@ -46,7 +46,8 @@ def catalogue(request, devices, tmp_path_factory):
 @pytest.fixture(scope="module")
 def image(catalogue):
     built = catalogue().run("build", "smollm2-trt")
-    assert "warning:" not in built.stderr
+    # A host with no way to NVIDIA's registry may have been given the base.
+    assert [line for line in built.stderr.splitlines() if "warning:" in line and "the local copy" not in line] == []
     return built.stdout.strip()
 
 
