@@ -30,7 +30,9 @@ NAP_SECONDS = 0.0005
 COLUMNS = (
     "clients | step ms | route | tokens/s | lost | CPU µs/token | Triton µs/token | first ms | age ms: p50, p99, max"
 )
-HOLD_COLUMNS = "clients | step ms | tokens sent | tokens timed | over 10 ms | held ms: p50, p99, max"
+HOLD_COLUMNS = (
+    "clients | step ms | tokens sent | tokens timed | over 10 ms | held ms: p50, p99, max | added to first, median ms"
+)
 
 
 @dataclass(frozen=True)
@@ -125,12 +127,12 @@ async def compare(server: Server, load: Load, routes: list[str], repeats: int) -
 
 async def holding(server: Server, load: Load, repeats: int) -> None:
     """Apart from the comparison, since capturing costs CPU time."""
-    sent, holds = 0, []
+    sent, delays = 0, wire.Delays()
     for _ in range(repeats):
-        with wire.captured(server) as timed:
+        with wire.captured(server, delays):
             sent += len((await measure(server, "gateway", load)).ages)
-        holds += timed
-    print(load, f"{sent:,}", f"{len(holds):,}", sum(hold > 10 for hold in holds), spread(holds), sep=" | ", flush=True)
+    counts = (f"{count:,}" for count in (sent, len(delays.held), sum(held > 10 for held in delays.held)))
+    print(load, *counts, spread(delays.held), f"{statistics.median(delays.added_to_first):.2f}", sep=" | ", flush=True)
 
 
 async def memory(server: Server, requests: int) -> None:

@@ -7,14 +7,15 @@ import subprocess
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from server import Server
 
-from trtbake_server.gateway.rpc import DATA, FRAME
+from trtbake_server.gateway.rpc import DATA, FRAME, HEADERS
 
 # A response ends with its two raw outputs: the token, and its length.
 ONE_TOKEN_LONG = b"\x32\x04\x01\0\0\0"
@@ -22,9 +23,6 @@ RESPONSE_END = re.compile(rb"\x32\x04(..\0\0)" + ONE_TOKEN_LONG, re.DOTALL)
 EVENT = re.compile(rb'"id":"([^"]+)".*?"text":"([ \d]*)"')
 FILE_HEADER_BYTES, ETHERNET_BYTES = 24, 14
 PACKET, TCP = struct.Struct("=IIII"), struct.Struct(">HHI")
-
-# The tokens of each, with the time when they were sent.
-Answers = dict[Hashable, list[tuple[int, float]]]
 
 
 class Segment(NamedTuple):
@@ -34,12 +32,35 @@ class Segment(NamedTuple):
     payload: bytes
 
 
+@dataclass
+class Exchange:
+    """A request and its answer, on one side of the gateway. Each time is when the bytes were sent."""
+
+    asked: float
+    tokens: list[int] = field(default_factory=list)
+    times: list[float] = field(default_factory=list)
+
+    def add(self, tokens: list[int], sent: float) -> None:
+        self.tokens += tokens
+        self.times += [sent] * len(tokens)
+
+
+@dataclass
+class Delays:
+    """In milliseconds."""
+
+    # Of each token, from Triton's sending it to the gateway's.
+    held: list[float] = field(default_factory=list)
+    # Of each answer: the time to its first token as the client saw it, less the time as Triton gave it.
+    added_to_first: list[float] = field(default_factory=list)
+
+
 @contextmanager
-def captured(server: Server) -> Iterator[list[float]]:
-    """The list is filled at the end, with each token's milliseconds from Triton's sending it to the gateway's."""
-    ports, holds = server.ports, []
+def captured(server: Server, delays: Delays) -> Iterator[None]:
+    """`delays` is added to at the end."""
+    ports = server.ports
     # A bare acknowledgement has 66 bytes.
-    wanted = f"(src port {ports['grpc']} or src port {ports['openai']}) and greater 67"
+    wanted = f"(port {ports['grpc']} or port {ports['openai']}) and greater 67"
     with tempfile.NamedTemporaryFile(dir="/dev/shm") as file:
         command = ["tcpdump", "--interface=lo", "--buffer-size=262144", "-w", "-", wanted]
         with subprocess.Popen(command, stdout=file, stderr=subprocess.PIPE, text=True) as capture:
@@ -47,13 +68,19 @@ def captured(server: Server) -> Iterator[list[float]]:
                 if "listening" not in (line := capture.stderr.readline()):
                     raise SystemExit(f"{line}Run this as root, or with --no-capture.")
                 server.keep_off_the_gateways_cores(capture.pid)
-                yield holds
+                yield
             finally:
                 # The kernel hands over a part-filled buffer only after a second.
                 time.sleep(1.5)
                 capture.send_signal(signal.SIGINT)
                 capture.stderr.read()
-        holds += _holds(Path(file.name).read_bytes(), ports["grpc"])
+        segments = list(_segments(Path(file.name).read_bytes()))
+    # An answer is recognized on both sides by its tokens.
+    inner = {tuple(exchange.tokens): exchange for exchange in _with_triton(segments, ports["grpc"])}
+    for outer in _with_clients(segments, ports["openai"]):
+        if came := inner.get(tuple(outer.tokens)):
+            delays.held += [(left - arrived) * 1000 for arrived, left in zip(came.times, outer.times, strict=True)]
+            delays.added_to_first.append((came.asked - outer.asked + outer.times[0] - came.times[0]) * 1000)
 
 
 def _segments(capture: bytes) -> Iterator[Segment]:
@@ -74,39 +101,45 @@ def _segments(capture: bytes) -> Iterator[Segment]:
             yield segment._replace(payload=segment.payload[seen:])
 
 
-def _from_triton(segments: Iterable[Segment]) -> Answers:
-    answers: Answers = defaultdict(list)
-    unread: dict[int, bytes] = defaultdict(bytes)
-    messages: dict[tuple[int, int], bytes] = defaultdict(bytes)
+def _frames(segments: Iterable[Segment]) -> Iterator[tuple[Segment, int, int, bytes]]:
+    """HTTP/2 frames: the segment that completes each, and its kind, stream and payload."""
+    unread: dict[tuple[int, int], bytes] = defaultdict(bytes)
     for segment in segments:
-        data, start = unread[segment.target] + segment.payload, 0
+        data, start = unread[connection := (segment.source, segment.target)] + segment.payload, 0
         while start + FRAME.size <= len(data):
             word, _, stream = FRAME.unpack_from(data, start)
             if (end := start + FRAME.size + (word >> 8)) > len(data):
                 break
-            if word & 255 == DATA:
-                messages[call := (segment.target, stream)] += data[start + FRAME.size : end]
-                if found := RESPONSE_END.findall(messages[call]):
-                    answers[call] += [(int.from_bytes(token, "little"), segment.time) for token in found]
-                    messages[call] = messages[call].rpartition(ONE_TOKEN_LONG)[2]
+            yield segment, word & 255, stream, data[start + FRAME.size : end]
             start = end
-        unread[segment.target] = data[start:]
-    return answers
+        unread[connection] = data[start:]
 
 
-def _from_gateway(segments: Iterable[Segment]) -> Answers:
-    answers: Answers = defaultdict(list)
+def _with_triton(segments: list[Segment], port: int) -> Iterable[Exchange]:
+    calls = {
+        (segment.source, stream): Exchange(segment.time)
+        for segment, kind, stream, _ in _frames(one for one in segments if one.target == port)
+        if kind == HEADERS
+    }
+    messages: dict[tuple[int, int], bytes] = defaultdict(bytes)
+    for segment, kind, stream, payload in _frames(one for one in segments if one.source == port):
+        if kind == DATA and (call := (segment.target, stream)) in calls:
+            messages[call] += payload
+            if found := RESPONSE_END.findall(messages[call]):
+                calls[call].add([int.from_bytes(token, "little") for token in found], segment.time)
+                messages[call] = messages[call].rpartition(ONE_TOKEN_LONG)[2]
+    return calls.values()
+
+
+def _with_clients(segments: list[Segment], port: int) -> Iterable[Exchange]:
+    requests: dict[int, list[float]] = defaultdict(list)
     for segment in segments:
-        for name, text in EVENT.findall(segment.payload):
-            answers[name] += [(int(word), segment.time) for word in text.split()]
-    return answers
-
-
-def _holds(capture: bytes, grpc_port: int) -> Iterator[float]:
-    """An answer is recognized on both sides by its tokens."""
-    segments = list(_segments(capture))
-    inward = _from_triton(segment for segment in segments if segment.source == grpc_port)
-    arrivals = {tuple(token for token, _ in answer): answer for answer in inward.values()}
-    for answer in _from_gateway(segment for segment in segments if segment.source != grpc_port).values():
-        if arrived := arrivals.get(tuple(token for token, _ in answer)):
-            yield from ((left - came) * 1000 for (_, came), (_, left) in zip(arrived, answer, strict=True))
+        if segment.target == port and segment.payload.startswith(b"POST"):
+            requests[segment.source].append(segment.time)
+    answers: dict[bytes, Exchange] = {}
+    for segment in segments:
+        for name, text in EVENT.findall(segment.payload) if segment.source == port else ():
+            if name not in answers:
+                answers[name] = Exchange(max(asked for asked in requests[segment.target] if asked < segment.time))
+            answers[name].add([int(word) for word in text.split()], segment.time)
+    return answers.values()
