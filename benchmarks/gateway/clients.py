@@ -30,6 +30,9 @@ class Answer:
     asked: float = field(default_factory=time.monotonic)
     arrivals: list[tuple[float, list[int] | bytes]] = field(default_factory=list)
 
+    def take_plain(self, token: int) -> bool:
+        return self.take([token])
+
     def take(self, tokens: list[int]) -> bool:
         self.arrivals.append((time.monotonic(), tokens))
         return True

@@ -17,6 +17,7 @@ from trtbake_server.gateway.errors import ApiError
 from trtbake_server.gateway.forwarding import Forwarder
 from trtbake_server.gateway.jobs import JobMaker
 from trtbake_server.gateway.token_metrics import TokenMetrics
+from trtbake_server.gateway.turns import Turns
 from trtbake_server.settings import Settings
 
 OPEN_PATHS = {"/health/ready", "/health/live", "/metrics", "/v2/health/ready", "/v2/health/live"}
@@ -57,9 +58,9 @@ def _guard(settings: Settings) -> Middleware:
 
 
 def application(
-    settings: Settings, jobs: JobMaker, admission: Admission, forwarder: Forwarder, tokens: TokenMetrics
+    settings: Settings, jobs: JobMaker, admission: Admission, forwarder: Forwarder, tokens: TokenMetrics, turns: Turns
 ) -> web.Application:
-    completions, started = Completions(jobs, admission, tokens), int(time.time())
+    completions, started = Completions(jobs, admission, tokens, turns), int(time.time())
 
     def card(name: str) -> dict[str, object]:
         length = jobs.manifest.max_seq_len

@@ -23,7 +23,8 @@ class Delta:
 class Choice:
     def __init__(self, job: Job, index: int, pieces: Pieces) -> None:
         request, tools = job.request, job.tools
-        self._index, self._end_tokens, self._min_tokens = index, job.end_tokens, request.min_tokens
+        self.pieces = pieces
+        self._index, self.end_tokens, self._min_tokens = index, job.end_tokens, request.min_tokens
         self._max_tokens = job.generations[index].max_tokens
         continues_text = isinstance(request, CompletionRequest)
         self._decoder = Decoder(pieces, continues_text=continues_text, visible=job.visible_tokens)
@@ -36,12 +37,17 @@ class Choice:
         self.token_count = 0
         self.stopped = False
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether a token that is whole by itself, and no end token, would only be counted and add its text."""
+        return not (self._stops or self._calls or self.stopped) and self._decoder.is_plain
+
     def add(self, tokens: Sequence[int]) -> Delta:
         text, self._echo = self._echo, ""
         before = self.token_count
         for token in tokens:
             may_end = self.token_count >= self._min_tokens
-            if may_end and token in self._end_tokens:
+            if may_end and token in self.end_tokens:
                 self.stopped = True
                 break
             self.token_count += 1

@@ -14,8 +14,10 @@ from trtbake_server.gateway.choice import Choice
 from trtbake_server.gateway.decoding import Pieces
 from trtbake_server.gateway.errors import ApiError, invalid
 from trtbake_server.gateway.jobs import Job, JobMaker
+from trtbake_server.gateway.relay import Relay
 from trtbake_server.gateway.replies import Reply, reply_to
 from trtbake_server.gateway.token_metrics import TokenMetrics
+from trtbake_server.gateway.turns import Turns
 
 # A larger body is read in a thread: tokenizing it would hold up other clients' tokens.
 INLINE_BYTES = 4096
@@ -24,33 +26,9 @@ CLIENT_LEFT = 499
 log = logging.getLogger(__name__)
 
 
-class _Relay:
-    """Takes one generation's tokens to the reply, and times them."""
-
-    def __init__(self, choice: Choice, reply: Reply, token_metrics: TokenMetrics, arrived: float) -> None:
-        self._choice, self._reply, self._token_metrics, self._arrived = choice, reply, token_metrics, arrived
-        self._previous = 0.0
-
-    def take(self, tokens: list[int]) -> bool:
-        now, delta = time.perf_counter(), self._choice.add(tokens)
-        if self._previous:
-            self._token_metrics.add(len(delta.tokens), now - self._previous)
-        else:
-            self._token_metrics.add(len(delta.tokens), None)
-            metrics.time_to_first_token.observe(now - self._arrived)
-        self._previous = now
-        return self._reply.add(delta) and not self._choice.stopped
-
-    async def catch_up(self) -> bool:
-        # An engine that is no longer needed must not wait for a slow client.
-        if not self._choice.stopped:
-            await self._reply.catch_up()
-        return not self._choice.stopped
-
-
 class Completions:
-    def __init__(self, jobs: JobMaker, admission: Admission, tokens: TokenMetrics) -> None:
-        self._jobs, self._admission, self._token_metrics = jobs, admission, tokens
+    def __init__(self, jobs: JobMaker, admission: Admission, tokens: TokenMetrics, turns: Turns) -> None:
+        self._jobs, self._admission, self._token_metrics, self._turns = jobs, admission, tokens, turns
         self._pieces = Pieces(jobs.vocabulary.tokenizer)
         self._threads = ThreadPoolExecutor(2)
 
@@ -102,7 +80,8 @@ class Completions:
 
     async def _generate(self, job: Job, index: int, reply: Reply, arrived: float) -> int:
         choice = Choice(job, index, self._pieces)
-        await self._jobs.engine.generate(job.generations[index], _Relay(choice, reply, self._token_metrics, arrived))
+        await self._jobs.engine.generate(job.generations[index], Relay(choice, reply, self._token_metrics, arrived))
+        await self._turns.wait()
         reply.add(choice.finish())
         # A lone choice's end leaves together with the reply's, in one packet.
         if len(job.generations) > 1:

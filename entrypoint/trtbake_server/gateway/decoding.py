@@ -31,6 +31,11 @@ class Decoder:
         self._pending: list[int] = []
         self._given = 0
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether the next token's text is the one that `Pieces.of_one_token` may have."""
+        return self._started and not self._pending and not self._visible
+
     def add(self, token: int) -> str:
         if token in self._visible:
             return self.flush() + self._visible[token]

@@ -41,6 +41,9 @@ class Generation:
 
 
 class Receiver(Protocol):
+    def take_plain(self, token: int) -> bool:
+        """A short cut for a lone token. False says that nothing was done, and the token comes again in `take`."""
+
     def take(self, tokens: list[int]) -> bool:
         """Take new tokens, as many as have arrived. After a False, no more come until `catch_up` has returned."""
 
@@ -54,6 +57,9 @@ class Collector:
     def __init__(self) -> None:
         self.tokens: list[int] = []
 
+    def take_plain(self, token: int) -> bool:
+        return False
+
     def take(self, tokens: list[int]) -> bool:
         self.tokens += tokens
         return True
@@ -64,6 +70,21 @@ class Collector:
 
 def engine_failure(reason: str) -> ApiError:
     return ApiError(f"The engine failed: {reason}", code="engine_error", status=500)
+
+
+class _Answer:
+    """Reads one call for a receiver."""
+
+    def __init__(self, responses: ResponseReader, receiver: Receiver) -> None:
+        self._responses, self._receiver = responses, receiver
+        self.final, self.failure = False, ""
+
+    def skim(self, unread: bytes) -> bool:
+        return (token := self._responses.lone_token(unread)) is not None and self._receiver.take_plain(token)
+
+    def read(self, messages: list[bytes]) -> bool:
+        tokens, self.final, self.failure = self._responses.read(messages)
+        return (not tokens or self._receiver.take(tokens)) and not self.final and not self.failure
 
 
 class Engine:
@@ -117,23 +138,17 @@ class Engine:
             call = await self._channel.call(f"{SERVICE}/ModelStreamInfer", self._request(asked))
         except OSError as error:
             raise engine_failure(f"Triton can't be reached ({error}). See the server's log.") from error
-        final, failure = False, ""
-
-        def read(messages: list[bytes]) -> bool:
-            nonlocal final, failure
-            tokens, final, failure = self._responses.read(messages)
-            return (not tokens or receiver.take(tokens)) and not final and not failure
-
+        answer = _Answer(self._responses, receiver)
         try:
-            while not final:
-                if not await call.feed(read):
-                    failure = "Triton ended the stream before the answer's end. See the server's log."
+            while not answer.final:
+                if not await call.feed(answer):
+                    answer.failure = "Triton ended the stream before the answer's end. See the server's log."
                 if not await receiver.catch_up():
                     return
-                if failure:
-                    raise engine_failure(failure)
+                if answer.failure:
+                    raise engine_failure(answer.failure)
         finally:
-            if not final:
+            if not answer.final:
                 call.cancel()
 
     def close(self) -> None:

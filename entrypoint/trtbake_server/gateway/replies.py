@@ -13,7 +13,7 @@ from trtbake_server.gateway.choice import Delta
 from trtbake_server.gateway.errors import ApiError
 from trtbake_server.gateway.jobs import Job
 from trtbake_server.gateway.schema import ChatRequest
-from trtbake_server.gateway.sending import EventStream, until_sent
+from trtbake_server.gateway.sending import EventStream, Stencil, until_sent
 
 # ASCII only: some clients split lines at Unicode's line separators too.
 compact = json.JSONEncoder(separators=(",", ":")).encode
@@ -22,6 +22,9 @@ compact = json.JSONEncoder(separators=(",", ":")).encode
 class Reply(Protocol):
     def add(self, delta: Delta) -> bool:
         """False asks for `catch_up` before more is added."""
+
+    def stencil(self, index: int) -> Stencil | None:
+        """For sending a choice's next texts, as JSON strings, without `add`."""
 
     async def catch_up(self) -> None: ...
 
@@ -84,6 +87,9 @@ class Document:
             self._finished[delta.index] = Delta(delta.index, "".join(texts), tokens, delta.finish_reason, delta.calls)
         return True
 
+    def stencil(self, index: int) -> None:
+        return None
+
     async def catch_up(self) -> None:
         """Nothing is sent before the end."""
 
@@ -106,6 +112,7 @@ class Stream:
         self._begun: set[int] = set()
         # Nearly every event is text alone, so all that surrounds the text is serialized once.
         self._around_text: dict[int, tuple[str, str]] = {}
+        self._stencils: dict[int, Stencil | None] = {}
 
     def _event(self, **fields: Any) -> str:
         return f"data: {compact({**self._layout.envelope, **fields})}\n\n"
@@ -128,7 +135,11 @@ class Stream:
                 return self._events.send(self._delta_event(delta))
             before, _, after = self._delta_event(Delta(delta.index, "\0", ())).rpartition(compact("\0"))
             around = self._around_text[delta.index] = before, after
+            self._stencils[delta.index] = self._events.stencil(before, after)
         return self._events.send(f"{around[0]}{encode_basestring_ascii(delta.text)}{around[1]}")
+
+    def stencil(self, index: int) -> Stencil | None:
+        return self._stencils.get(index)
 
     async def catch_up(self) -> None:
         await self._events.catch_up()

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from google.protobuf.message import DecodeError
 from tritonclient.grpc import service_pb2
 
+from trtbake_server.gateway.rpc import with_length
+
 TOKEN = struct.Struct("<i")
 # An engine has only a few layouts. The limit is for one whose responses never repeat.
 MOST_LAYOUTS = 16
@@ -20,6 +22,17 @@ class ResponseReader:
     def __init__(self) -> None:
         # The bytes before and after the token.
         self._layouts: list[tuple[bytes, bytes]] = []
+        # The same for a message with its length in front, and how to cut that into the three.
+        self._prefixed: list[tuple[bytes, bytes, struct.Struct]] = []
+
+    def lone_token(self, unread: bytes) -> int | None:
+        """The token, if a call's unread bytes are exactly one response of a known layout."""
+        for before, after, shape in self._prefixed:
+            if len(unread) == shape.size:
+                start, token, end = shape.unpack(unread)
+                if start == before and end == after:
+                    return int(token)
+        return None
 
     def read(self, messages: Sequence[bytes]) -> Reading:
         tokens: list[int] = []
@@ -43,6 +56,8 @@ class ResponseReader:
         try:
             if parse(before + TOKEN.pack(~token) + after) == ([~token], False, ""):
                 self._layouts.append((before, after))
+                start = with_length(message)[: -len(after) - TOKEN.size]
+                self._prefixed.append((start, after, struct.Struct(f"<{len(start)}si{len(after)}s")))
         except (DecodeError, struct.error, IndexError):
             pass
 

@@ -7,10 +7,10 @@ decoded: Triton reports errors and the end of an answer in its messages.
 
 import asyncio
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
-from typing import cast
+from typing import Protocol, cast
 
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 DATA, HEADERS, RST_STREAM, SETTINGS, PING, GOAWAY, WINDOW_UPDATE = 0, 1, 3, 4, 6, 7, 8
@@ -26,9 +26,30 @@ DEFAULT_WINDOW = 65535
 FRAME_BYTES = 16384
 # How far the server may run ahead of a reader. This is what slows a stream down to its client's pace.
 CALL_WINDOW = 128 * 1024
+ACKNOWLEDGED_AT = CALL_WINDOW // 2
 
-# Takes the messages that have arrived, and says whether it can take more at once.
-Reader = Callable[[list[bytes]], bool]
+
+class Reader(Protocol):
+    def skim(self, unread: bytes) -> bool:
+        """A short cut: take all unread bytes of the call, length prefixes included, or say False and do nothing."""
+
+    def read(self, messages: list[bytes]) -> bool:
+        """Take the messages that have arrived, and say whether more may come at once."""
+
+
+class _FirstReply:
+    message: bytes | None = None
+
+    def skim(self, unread: bytes) -> bool:
+        return False
+
+    def read(self, messages: list[bytes]) -> bool:
+        self.message = messages[0]
+        return False
+
+
+def with_length(message: bytes) -> bytes:
+    return MESSAGE.pack(0, len(message)) + message
 
 
 def _frame(kind: int, flags: int, stream: int, payload: bytes = b"") -> bytes:
@@ -50,12 +71,13 @@ def _target_headers(method: str) -> bytes:
 class Call:
     def __init__(self, connection: "Connection", stream: int, message: bytes) -> None:
         self._connection, self._stream = connection, stream
-        self.unsent = MESSAGE.pack(0, len(message)) + message
+        self.unsent = with_length(message)
         self.send_window = connection.initial_send_window
         self.received = b""
         self.unacknowledged = 0
         self._ended = False
-        self._feeding: tuple[Reader, asyncio.Future[bool]] | None = None
+        self._reader: Reader | None = None
+        self._paused: asyncio.Future[bool]
 
     async def feed(self, reader: Reader) -> bool:
         """Give messages to `reader` until it wants a pause (True) or the call is over (False).
@@ -63,29 +85,39 @@ class Call:
         It is called straight from the socket's callback, which saves waking a task for each token.
         During a pause the call's window stays as it is, and so the server soon stops sending.
         """
-        paused = self._connection.loop.create_future()
-        self._feeding = reader, paused
+        self._reader, self._paused = reader, self._connection.loop.create_future()
         try:
             self.deliver()
-            return bool(await paused)
+            return bool(await self._paused)
         finally:
-            self._feeding = None
+            self._reader = None
 
     def deliver(self) -> None:
-        if not self._feeding or self._feeding[1].done():
+        if not (reader := self._reader):
             return
-        reader, paused = self._feeding
         try:
-            if (messages := self._whole_messages()) and not reader(messages):
-                paused.set_result(True)
-            elif self._ended:
-                paused.set_result(False)
-            elif self.unacknowledged >= CALL_WINDOW // 2:
+            if reader.skim(self.received):
+                self.received = b""
+            elif (messages := self._whole_messages()) and not reader.read(messages):
+                self._pause(True)
+                return
+            if self._ended:
+                self._pause(False)
+            elif self.unacknowledged >= ACKNOWLEDGED_AT:
                 self._connection.send(WINDOW_UPDATE, 0, self._stream, self.unacknowledged.to_bytes(4))
                 self.unacknowledged = 0
         except Exception as error:
             # Left to the event loop, it would close the connection that all calls share.
-            paused.set_exception(error)
+            self._pause(error)
+
+    def _pause(self, outcome: bool | Exception) -> None:
+        self._reader = None
+        if self._paused.cancelled():
+            return
+        if isinstance(outcome, Exception):
+            self._paused.set_exception(outcome)
+        else:
+            self._paused.set_result(outcome)
 
     def end(self) -> None:
         self._ended = True
@@ -244,15 +276,10 @@ class Channel:
 
     async def ask(self, method: str, message: bytes) -> bytes | None:
         """The one reply of a unary method, or None if the server is not there or refuses."""
-        replies: list[bytes] = []
-
-        def keep(messages: list[bytes]) -> bool:
-            replies.extend(messages)
-            return False
-
+        reply = _FirstReply()
         with suppress(OSError):
-            await (await self.call(method, message)).feed(keep)
-        return replies[0] if replies else None
+            await (await self.call(method, message)).feed(reply)
+        return reply.message
 
     def close(self) -> None:
         if self._connection:

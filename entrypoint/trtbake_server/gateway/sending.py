@@ -1,6 +1,7 @@
 """Get a reply's bytes to its client, no faster than the client takes them."""
 
 import asyncio
+from typing import NamedTuple
 
 from aiohttp import web
 
@@ -15,6 +16,14 @@ async def until_sent(request: web.Request) -> None:
         await request.writer.drain()
         if not transport.is_closing():
             transport.set_write_buffer_limits()
+
+
+class Stencil(NamedTuple):
+    """To send an event, write `template % (size + len(middle), middle)` to the transport."""
+
+    transport: asyncio.Transport
+    template: bytes
+    size: int
 
 
 class EventStream:
@@ -42,6 +51,16 @@ class EventStream:
         data = event.encode()
         transport.write(b"%x\r\n%b\r\n" % (len(data), data) if self._is_chunked else data)
         return not self._protocol.writing_paused
+
+    def stencil(self, before: str, after: str) -> Stencil | None:
+        """For events that differ only in their middle. There is none before the headers are out."""
+        if not self._transport:
+            return None
+        # Without chunks, the size is formatted to nothing.
+        start, end = (b"%x\r\n", b"\r\n") if self._is_chunked else (b"%.0a", b"")
+        parts = [part.encode() for part in (before, after)]
+        event = b"%b".join(part.replace(b"%", b"%%") for part in parts)
+        return Stencil(self._transport, start + event + end, sum(map(len, parts)))
 
     def keep(self, event: str) -> bool:
         """For an event that leaves with `catch_up` or `end`, one of which must come next."""

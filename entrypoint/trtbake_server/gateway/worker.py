@@ -21,10 +21,11 @@ from trtbake_server.gateway.forwarding import Forwarder
 from trtbake_server.gateway.jobs import JobMaker
 from trtbake_server.gateway.rpc import Channel
 from trtbake_server.gateway.token_metrics import TokenMetrics
+from trtbake_server.gateway.turns import Turns, listen
 from trtbake_server.gateway.vocabulary import Vocabulary
 from trtbake_server.settings import Settings
 from trtbake_server.triton import TOKEN_HEADER
-from trtbake_server.workers import BACKLOG, Assignment
+from trtbake_server.workers import Assignment
 
 # For interrupted requests to tell their clients.
 LAST_WORDS_SECONDS = 0.5
@@ -52,14 +53,16 @@ async def _serve(root: Path, assignment: Assignment) -> None:
     admission = Admission(board, assignment.index, record.max_batch_size + settings.max_queue)
     jobs = JobMaker(record, vocabulary, engine, settings.default_max_tokens or record.default_max_tokens)
     forwarder = Forwarder(settings.own_address, settings.http_port, {TOKEN_HEADER: token}, admission)
+    turns = Turns()
     runner = web.AppRunner(
-        application(settings, jobs, admission, forwarder, TokenMetrics(board.path.parent)),
+        application(settings, jobs, admission, forwarder, TokenMetrics(board.path.parent), turns),
         handler_cancellation=True,
         shutdown_timeout=LAST_WORDS_SECONDS,
         access_log=logging.getLogger("access") if settings.log_level == "debug" else None,
     )
     await runner.setup()
-    await web.SockSite(runner, socket.socket(fileno=assignment.listener), backlog=BACKLOG).start()
+    assert runner.server
+    server = await listen(runner.server, socket.socket(fileno=assignment.listener), turns)
     # What exists by now stays for good. Left to the collector, it would make for pauses of many tokens.
     gc.collect()
     gc.freeze()
@@ -76,4 +79,5 @@ async def _serve(root: Path, assignment: Assignment) -> None:
         await stopped.wait()
         loading.cancel()
     admission.interrupt_all()
+    server.close()
     await runner.cleanup()

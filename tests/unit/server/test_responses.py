@@ -3,6 +3,7 @@ from hypothesis import strategies as st
 from tritonclient.grpc import service_pb2
 
 from trtbake_server.gateway import responses
+from trtbake_server.gateway.rpc import with_length
 from unit.server.rig import response
 
 # Small ones have the bytes of a length or of protobuf's own framing.
@@ -34,3 +35,13 @@ def test_a_known_layout_is_not_parsed_again(monkeypatch):
 def test_tokens_before_an_error_are_kept():
     error = service_pb2.ModelStreamInferResponse(error_message="out of memory").SerializeToString()
     assert responses.ResponseReader().read([message([5]), message([6]), error]) == ([5, 6], False, "out of memory")
+
+
+@given(TOKENS)
+def test_only_one_whole_response_of_a_known_layout_is_a_lone_token(token):
+    reader, one = responses.ResponseReader(), with_length(message([token]))
+    assert reader.lone_token(one) is None
+    reader.read([message([500])])
+    assert reader.lone_token(one) == token
+    others = [b"", one[:-1], one + one, with_length(message([token], final=True)), with_length(message([token, 1]))]
+    assert [reader.lone_token(other) for other in others] == [None] * 5
