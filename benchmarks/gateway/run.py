@@ -6,6 +6,7 @@ It needs c++ and the test libraries, and for the time that tokens are held, tcpd
 import argparse
 import asyncio
 import gc
+import os
 import random
 import shutil
 import statistics
@@ -26,6 +27,7 @@ from server import Server, running
 
 ROUTES = {"grpcio": clients.grpcio, "own gRPC client": clients.own_grpc, "gateway": clients.gateway}
 PROMPT = list(range(1000, 1127))
+H100_TOKENS_PER_SECOND = 28_000
 NAP_SECONDS = 0.0005
 COLUMNS = (
     "clients | step ms | route | tokens/s | lost | CPU µs/token | Triton µs/token | first ms | age ms: p50, p99, max"
@@ -41,9 +43,16 @@ class Load:
     step_microseconds: int
     length: int
     seconds: float
+    all_at_once: bool = False
 
     def __str__(self) -> str:
         return f"{self.clients} | {self.step_microseconds / 1000:g}"
+
+    @property
+    def ramp(self) -> float:
+        """Clients start over about one answer's length. If they all ask in one instant, they do so ever after."""
+        step = self.step_microseconds / 1e6 or self.clients / H100_TOKENS_PER_SECOND
+        return 0 if self.all_at_once else self.length * step
 
 
 @dataclass(frozen=True)
@@ -69,11 +78,9 @@ def spread(values: list[float]) -> str:
 async def measure(server: Server, route: str, load: Load) -> Round:
     """Each client asks again as soon as it has its answer."""
     answers: list[clients.Answer] = []
-    ramp = load.length * load.step_microseconds / 1e6
 
     async def client(ask: clients.Ask, number: int) -> None:
-        # Spread over one answer's length, as clients that all ask in the same instant would only measure that.
-        await asyncio.sleep(number / load.clients * ramp)
+        await asyncio.sleep(number / load.clients * load.ramp)
         while time.monotonic() < deadline:
             answers.append(await ask([*PROMPT, load.step_microseconds], load.length))
             # Or else each request would come at the same point of a step, amid its tokens.
@@ -94,7 +101,7 @@ async def measure(server: Server, route: str, load: Load) -> Round:
     payers = server.workers if route == "gateway" else [psutil.Process()]
     async with ROUTES[route](server, load.clients) as ask:
         before = cpu_seconds(payers), cpu_seconds([server.triton])
-        deadline = time.monotonic() + ramp + load.seconds
+        deadline = time.monotonic() + load.ramp + load.seconds
         await asyncio.gather(nap(), *(client(ask, number) for number in range(load.clients)))
         own, triton = cpu_seconds(payers) - before[0], cpu_seconds([server.triton]) - before[1]
     tokens = [token for answer in answers for token in answer.tokens()]
@@ -151,7 +158,8 @@ async def main(server: Server, options: argparse.Namespace) -> None:
     print(f"Triton was launched {server.seconds_to_launch:.2f} s after the entrypoint.")
     # Through every token, since a worker decodes each for the first time more slowly.
     await measure(server, "gateway", Load(16, 0, 256, 3 * clock.SECONDS_PER_ROUND))
-    loads = [Load(count, step, options.length, options.seconds) for step in options.steps for count in options.clients]
+    alike = options.length, options.seconds, options.all_at_once
+    loads = [Load(count, step, *alike) for step in options.steps for count in options.clients]
     print(COLUMNS)
     for load in loads if options.routes else ():
         await compare(server, load, options.routes, options.repeats)
@@ -172,7 +180,8 @@ if __name__ == "__main__":
     parser.add_argument("--length", type=int, default=128, help="tokens in an answer")
     parser.add_argument("--seconds", type=float, default=2, help="for each round")
     parser.add_argument("--repeats", type=int, default=3, help="rounds for each row")
-    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--all-at-once", action="store_true", help="start all clients in the same instant")
+    parser.add_argument("--workers", type=int, default=min(2, max(len(os.sched_getaffinity(0)) // 2, 1)))
     parser.add_argument("--share-cores", action="store_true", help="let the gateway compete with Triton and clients")
     parser.add_argument("--capture", action=argparse.BooleanOptionalAction, default=True, help="time the holding")
     parser.add_argument("--requests", type=int, default=20_000, help="for the test of memory")
