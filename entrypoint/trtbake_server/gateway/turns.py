@@ -1,6 +1,6 @@
 """Keep a crowd of requests from stopping the tokens of running answers.
 
-Starting and ending a request cost as much as dozens of tokens. The event loop would do so for all that are due before
+Starting and ending a request cost as much as many tokens. The event loop would do so for all that are due before
 it read from Triton again, and 256 requests at once would stop every stream for a tenth of a second.
 """
 
