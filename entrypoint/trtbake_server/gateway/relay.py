@@ -26,7 +26,7 @@ class Relay:
         if transport.is_closing() or transport.get_write_buffer_size():
             return False
         now, quoted = perf_counter(), encode_basestring_ascii(text).encode()
-        self._token_metrics.add_one(now - self._previous)
+        self._token_metrics.add(1, now - self._previous)
         self._previous = now
         self._choice.token_count += 1
         transport.write(template % (size + len(quoted), quoted))

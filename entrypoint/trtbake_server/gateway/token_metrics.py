@@ -34,12 +34,6 @@ class TokenMetrics(Collector):
             self._numbers[bisect_left(BUCKETS, seconds_since_last / tokens)] += tokens
             self._numbers[GAP_SECONDS] += seconds_since_last
 
-    def add_one(self, seconds_since_last: float) -> None:
-        numbers = self._numbers
-        numbers[TOKENS] += 1
-        numbers[bisect_left(BUCKETS, seconds_since_last)] += 1
-        numbers[GAP_SECONDS] += seconds_since_last
-
     def collect(self) -> Iterator[Metric]:
         workers = [memoryview(path.read_bytes()).cast("d") for path in self._folder.glob("*.tokens")]
         sums = [sum(column) for column in zip(*workers, strict=True)]

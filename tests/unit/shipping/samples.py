@@ -5,10 +5,11 @@ import io
 import json
 import random
 import tarfile
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import zstandard
 
+from lab import manifests
 from trtbake.bundle.bundle import PARTS
 from trtbake.image.description import LABEL, MANIFEST_LABEL
 from trtbake.pack.packer import Packer
@@ -19,7 +20,8 @@ from trtbake.registry.location import Location
 from trtbake_server import manifest
 
 MB = 1_000_000
-MANIFEST = manifest.Manifest(
+MANIFEST = replace(
+    manifests.MANIFEST,
     name="sample",
     served_names=["sample"],
     toolchain="cpu",
@@ -28,21 +30,16 @@ MANIFEST = manifest.Manifest(
     engine_key="e" * 64,
     model=manifest.ModelRecord("org/sample", None, "mit", "LlamaForCausalLM", 1),
     gpu=None,
-    ranks=1,
     dtype="float32",
-    quantization=None,
-    kv_cache_dtype=None,
     max_batch_size=2,
     max_seq_len=64,
     max_num_tokens=64,
     max_prompt_tokens=63,
     default_max_tokens=16,
-    streaming=True,
     guided_decoding=False,
     weights_bytes_per_gpu=1,
     runtime_bytes_per_gpu=0,
     kv_bytes_per_token=1,
-    checks=[],
     server=manifest.ServerRecord([], {}, None),
 )
 LABELS = {f"{LABEL}.toolchain": "cpu", MANIFEST_LABEL: json.dumps(asdict(MANIFEST))}
