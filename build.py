@@ -42,7 +42,7 @@ def main() -> None:
     if sys.version_info < (3, 11):  # noqa: UP036 - this file is the first that an older Python runs
         sys.exit("error: trtbake needs Python 3.11 or later.\n  Try: python3.11 build.py")
     sys.path[:0] = SOURCES
-    from trtbake.cache import cache_root
+    from trtbake.files import cache_root
 
     identity = REQUIREMENTS.read_bytes() + os.fsencode(sys.base_prefix + sys.version)
     environment = cache_root() / "environments" / hashlib.sha256(identity).hexdigest()[:16]

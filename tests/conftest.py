@@ -1,8 +1,67 @@
+from contextlib import ExitStack
+from pathlib import Path
+
 import pytest
 
 from lab import tools
 from lab.hub import running_hub
 from lab.project import Project
+from lab.sharing import Run, shared_run
+
+RUN = pytest.StashKey[Run]()
+# A worker takes a whole file at a time. These take longest, so they go first and the short ones fill the end.
+LONGEST_FILES = (
+    "test_shapes.py",
+    "test_compile.py",
+    "test_first_run.py",
+    "test_dockerfiles.py",
+    "test_rebuilding.py",
+    "test_clients.py",
+    "test_split_image.py",
+    "test_verify.py",
+    "test_last_release.py",
+    "test_pushed_image.py",
+    "test_without_docker.py",
+    "test_endings.py",
+    "test_running.py",
+    "test_faults.py",
+    "test_bench.py",
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: runs only with --slow, -k or -m, or when its file is named")
+    config.addinivalue_line("markers", "on_daemon(fixture): the daemon behind the `docker` and `project` fixtures")
+    if hasattr(config, "workerinput"):
+        config.stash[RUN] = Run(Path(config.workerinput["run"]))
+    else:
+        config.add_cleanup((stack := ExitStack()).close)
+        config.stash[RUN] = stack.enter_context(shared_run())
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    node.workerinput["run"] = str(node.config.stash[RUN].folder)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if not (config.option.slow or config.option.keyword or config.option.markexpr):
+        named = {(config.invocation_params.dir / word.partition("::")[0]).resolve() for word in config.args}
+        slow = {item for item in items if item.get_closest_marker("slow") and item.path.resolve() not in named}
+        config.hook.pytest_deselected(items=list(slow))
+        items[:] = [item for item in items if item not in slow]
+    places = {name: place for place, name in enumerate(LONGEST_FILES)}
+    items.sort(key=lambda item: places.get(item.path.name, len(places)))
+
+
+@pytest.fixture(scope="session")
+def shared(pytestconfig):
+    return pytestconfig.stash[RUN]
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,7 @@ mkdir -p "$TRTBAKE_TEST_TOOLS"
             touch "$environment/ready"
     fi
 ) 9>"$environment.lock"
+export MYPY_CACHE_DIR="${MYPY_CACHE_DIR:-$environment.mypy}"
 # The tests start Python hundreds of times, which is slow without byte code.
 unset PYTHONDONTWRITEBYTECODE
 export PATH="$environment/bin:$PATH"

@@ -16,7 +16,7 @@ import grpc
 from server import NAME, Server
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
-from trtbake_server.gateway.engine import Engine, Generation
+from trtbake_server.gateway.engine import Generation, TritonModel
 from trtbake_server.gateway.rpc import Channel
 
 TEXT = re.compile(rb'"text":"([ \d]*)"')
@@ -86,7 +86,7 @@ async def own_grpc(server: Server, clients: int) -> AsyncIterator[Ask]:
         await engine.generate(Generation(prompt, length, (), {}), answer)
         return answer
 
-    engine = Engine(Channel("127.0.0.1", server.ports["grpc"], {}))
+    engine = TritonModel(Channel("127.0.0.1", server.ports["grpc"], {}))
     await engine.wait_until_loaded()
     yield ask
     engine.close()

@@ -16,11 +16,11 @@ import psutil
 
 from lab.manifests import MANIFEST
 from trtbake import assets
-from trtbake.bundle.libraries import libraries_for
-from trtbake.compiler.tasks import describe
-from trtbake.executors.platform import Platform
-from trtbake.serve.server import free_ports
-from trtbake.toolchains import toolchain_for
+from trtbake.bake.libraries import libraries_for
+from trtbake.compiler.platform import Platform
+from trtbake.compiler.program.tasks import describe
+from trtbake.serve.endpoint import free_ports
+from trtbake.toolchains.cpu.toolchain import CpuToolchain
 from trtbake_server import manifest
 
 NAME = "clock"
@@ -51,7 +51,7 @@ def _manifest() -> manifest.Manifest:
 
 
 def _write_bundle(root: Path) -> None:
-    (root / "lib").symlink_to(libraries_for(toolchain_for("cpu"), Platform.from_answer("this machine", describe(None))))
+    (root / "lib").symlink_to(libraries_for(CpuToolchain(), Platform.from_answer("this machine", describe(None))))
     for folder in ("entrypoint", "tokenizer", "repository/tensorrt_llm/1", "backends/clock"):
         (root / folder).mkdir(parents=True)
     (root / "entrypoint/trtbake_server").symlink_to(assets.SERVER_PACKAGE)

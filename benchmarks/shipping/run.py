@@ -29,7 +29,7 @@ from lab.daemon import docker_daemon  # noqa: E402
 from lab.project import SMOLLM2, Project  # noqa: E402
 from lab.registry import plain_registry  # noqa: E402
 from lab.tiny_model import tiny_model  # noqa: E402
-from trtbake.pack.layout import piece_sizes  # noqa: E402
+from trtbake.plan.parts import piece_sizes  # noqa: E402
 from unit.shipping.samples import packed, sample_base, sample_bundle  # noqa: E402
 
 GB = 10**9

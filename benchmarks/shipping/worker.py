@@ -10,10 +10,10 @@ sys.path[:0] = [str(Path(__file__).resolve().parents[2] / folder) for folder in 
 
 
 def push(bundle: str, base: str, name: str, limit: str) -> object:
-    from trtbake.pack.packer import Packer
-    from trtbake.registry.image import read_image
-    from trtbake.registry.location import Location
-    from trtbake.registry.repository import Repository
+    from trtbake.image.pack.packer import Packer
+    from trtbake.oci.image import read_image
+    from trtbake.oci.location import Location
+    from trtbake.oci.repository import Repository
 
     target = Repository(name, write=True)
     document = Packer(Path(bundle), read_image(Location.parse(base)), {}, limit=int(limit)).send(target)

@@ -107,9 +107,7 @@ def driver(manifest: Manifest, gpu: GpuRecord, host: Host) -> Iterator[Finding]:
 
 
 def gpu_memory(manifest: Manifest, gpu: GpuRecord, host: Host) -> Iterator[Finding]:
-    weights = manifest.weights_bytes_per_gpu
-    one_sequence = manifest.kv_bytes_per_token * manifest.max_seq_len // manifest.ranks
-    needed = weights + manifest.runtime_bytes_per_gpu + one_sequence
+    weights, needed = manifest.weights_bytes_per_gpu, manifest.memory_needed
     readings = list(zip(host.driver.devices, host.driver.free_bytes, strict=True))[: manifest.ranks]
     free = [device.memory_bytes if known is None else known for device, known in readings]
     if free and (least := min(free)) < needed:

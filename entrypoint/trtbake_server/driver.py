@@ -6,6 +6,7 @@ Run as a program, it prints what it finds as JSON.
 import ctypes
 import json
 import uuid
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -13,6 +14,8 @@ from typing import Any
 MULTIPROCESSOR_COUNT = 16
 CAPABILITY_MAJOR = 75
 CAPABILITY_MINOR = 76
+# ECC alone moves a card's memory by 6%.
+MEMORY_TOLERANCE = 0.1
 
 
 class NoDriver(Exception):
@@ -30,9 +33,24 @@ class Device:
     memory_bytes: int
     uuid: str = ""
 
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Device":
+        return cls(**{**data, "capability": tuple(data["capability"])})
+
+    def is_of_kind(self, capability: Sequence[int], sm_count: int, memory_mib: int) -> bool:
+        """Whether an engine that was timed on such a GPU suits this one."""
+        if (self.capability, self.sm_count) != (tuple(capability), sm_count):
+            return False
+        return abs(self.memory_bytes / (memory_mib << 20) - 1) < MEMORY_TOLERANCE
+
     def __str__(self) -> str:
         major, minor = self.capability
         return f"{self.name} (sm_{major}{minor}, {self.sm_count} SMs, {self.memory_bytes / 2**30:.0f} GiB)"
+
+
+def showing_only(devices: Sequence[Device]) -> dict[str, str]:
+    """The variables that hide all other GPUs from a process."""
+    return {"CUDA_VISIBLE_DEVICES": ",".join(f"GPU-{device.uuid}" for device in devices)}
 
 
 def visible_devices() -> list[Device]:

@@ -29,7 +29,7 @@ class Exit(IntEnum):
 class Failure(Exception):
     def __init__(self, code: Exit, reason: str, fix: str) -> None:
         super().__init__("\n  ".join([*reason.splitlines(), *fix.splitlines()]))
-        self.code = code
+        self.code, self.reason, self.fix = code, reason, fix
 
     def write_termination_log(self, path: Path = TERMINATION_LOG) -> None:
         """The file exists only under Kubernetes, which shows it in `kubectl describe pod`."""

@@ -5,13 +5,14 @@ import os
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from trtbake_server import driver
 from trtbake_server.driver import Device
+from trtbake_server.manifest import GpuRecord
 
 # The image's own, newer driver library. Its link is made at start, which a read-only root prevents.
 COMPATIBILITY_LIBRARIES = Path("/usr/local/cuda/compat/lib.real")
@@ -29,7 +30,7 @@ class Driver:
 
     @classmethod
     def from_report(cls, report: Mapping[str, Any]) -> "Driver":
-        devices = [Device(**{**found, "capability": tuple(found["capability"])}) for found in report["devices"]]
+        devices = [Device.from_json(found) for found in report["devices"]]
         cuda = (number // 1000, number % 1000 // 10) if (number := report["cuda"]) else None
         return cls(**{**report, "devices": devices, "cuda": cuda})
 
@@ -41,6 +42,23 @@ class Host:
     free_shared_memory: int
     # What Triton needs in its environment to see the driver as it was read here.
     environment: Mapping[str, str] = field(default_factory=dict)
+
+
+def best_first(devices: Sequence[Device], gpu: GpuRecord) -> list[int]:
+    """The positions of the cards that can run an engine for `gpu`, with those of its very kind first."""
+    able = [index for index, device in enumerate(devices) if device.capability == tuple(gpu.capability)]
+    return sorted(able, key=lambda index: not devices[index].is_of_kind(gpu.capability, gpu.sm_count, gpu.memory_mib))
+
+
+def with_own_gpus(host: Host, gpu: GpuRecord, count: int) -> Host:
+    """The host with only the `count` cards that suit the engine best. Triton would take memory on every other too."""
+    devices = host.driver.devices
+    able = best_first(devices, gpu)
+    if len(able) < count or len(devices) == count:
+        return host
+    own, free = [devices[index] for index in able[:count]], [host.driver.free_bytes[index] for index in able[:count]]
+    variables = {**host.environment, **driver.showing_only(own)}
+    return replace(host, driver=replace(host.driver, devices=own, free_bytes=free), environment=variables)
 
 
 def cuda_version(text: str | None) -> tuple[int, ...] | None:

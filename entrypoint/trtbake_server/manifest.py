@@ -66,6 +66,16 @@ class Manifest:
     checks: list[dict[str, str]]
     server: ServerRecord
 
+    @property
+    def gpus(self) -> int:
+        return self.ranks if self.gpu else 0
+
+    @property
+    def memory_needed(self) -> int:
+        """On each GPU: the weights, the runtime, and the KV cache of one request of full length."""
+        one_request = self.kv_bytes_per_token * self.max_seq_len // self.ranks
+        return self.weights_bytes_per_gpu + self.runtime_bytes_per_gpu + one_request
+
 
 def _known(kind: Any, data: dict[str, Any]) -> dict[str, Any]:
     """Fields may be added without a new format version, so those from a later trtbake are passed over."""

@@ -7,6 +7,12 @@ from pathlib import Path
 from trtbake_server.manifest import ROOT
 
 KV_CACHE_FRACTION = re.compile(r'("kv_cache_free_gpu_mem_fraction"[^}]*?string_value\s*:\s*")[^"]*')
+GPU_DEVICE_IDS = re.compile(r'"gpu_device_ids"[^}]*?string_value\s*:\s*"\s*\d')
+
+
+def names_its_gpus(root: Path) -> bool:
+    """Whether `triton_parameters` chose the cards by their numbers."""
+    return any(GPU_DEVICE_IDS.search(path.read_text("utf-8")) for path in root.glob("repository/*/config.pbtxt"))
 
 
 def _quoted(path: Path) -> str:

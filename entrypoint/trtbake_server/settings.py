@@ -93,7 +93,7 @@ KINDS = {
 }
 
 
-def _api_key(environment: Mapping[str, str]) -> str | None:
+def read_api_key(environment: Mapping[str, str]) -> str | None:
     direct, file = environment.get(f"{PREFIX}API_KEY"), environment.get(f"{PREFIX}API_KEY_FILE")
     if direct and file:
         raise Failure(Exit.BAD_SETTING, f"{PREFIX}API_KEY and {PREFIX}API_KEY_FILE are both set.", "Unset one.")
@@ -129,4 +129,4 @@ def read_settings(environment: Mapping[str, str]) -> Settings:
             problems.append(f"{variable} is `{text}`, but must be {kind.description}.")
     if problems:
         raise Failure(Exit.BAD_SETTING, "\n".join(problems), "Correct the value, or unset it for the default.")
-    return Settings(**values, api_key=_api_key(environment))
+    return Settings(**values, api_key=read_api_key(environment))

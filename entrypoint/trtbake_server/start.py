@@ -13,12 +13,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from trtbake_server import checks, log, manifest, parts, processes, triton
-from trtbake_server.board import Board
 from trtbake_server.failure import Exit, Failure
-from trtbake_server.host import read_host
-from trtbake_server.repository import repository_for
+from trtbake_server.host import read_host, with_own_gpus
+from trtbake_server.repository import names_its_gpus, repository_for
 from trtbake_server.scratch import child_environment, make_scratch
 from trtbake_server.settings import STOP_MARGIN_SECONDS, Settings, read_settings
+from trtbake_server.shared_state import SharedState
 from trtbake_server.supervisor import StopSignals, Supervisor
 from trtbake_server.workers import require_free_ports, start_workers
 
@@ -70,16 +70,18 @@ def _scratch() -> Iterator[Path]:
             region.unlink(missing_ok=True)
 
 
-def _checked_host(record: manifest.Manifest, settings: Settings) -> dict[str, str]:
+def _checked_host(root: Path, record: manifest.Manifest, settings: Settings) -> dict[str, str]:
     """What Triton needs in its environment on this host."""
     if not record.gpu:
         if settings.kv_cache_fraction:
             logger.warning("TRTBAKE_KV_CACHE_FRACTION has no effect on a CPU image.")
         return {}
     host = read_host(record.versions.get("cuda"))
-    checks.enforce(record, host, skipped=settings.skip_checks, strict=settings.strict_checks)
     if host.environment:
         logger.info("The host's driver is older than this image's CUDA, so forward compatibility is used.")
+    if not names_its_gpus(root):
+        host = with_own_gpus(host, record.gpu, record.ranks)
+    checks.enforce(record, host, skipped=settings.skip_checks, strict=settings.strict_checks)
     return {**host.environment}
 
 
@@ -90,13 +92,13 @@ def _serve(root: Path, record: manifest.Manifest, arguments: Sequence[str]) -> N
     log.configure(settings.log_level, settings.log_format)
     triton.refuse_conflicts(flags, settings)
     require_free_ports(settings)
-    for_driver = _checked_host(record, settings)
+    for_driver = _checked_host(root, record, settings)
     with _scratch() as scratch:
         engine = _joined(root, scratch)
         if stops.count:
             return
         repository = repository_for(root, scratch, engine=engine.folder, kv_cache_fraction=settings.kv_cache_fraction)
-        token, board = secrets.token_hex(16), Board.create(scratch / "board", settings.workers)
+        token, state = secrets.token_hex(16), SharedState.create(scratch / "state", settings.workers)
         environment = triton.environment(record, root, child_environment(scratch) | for_driver)
         command = triton.command(
             record, settings, root=root, repository=repository, scratch=scratch, token=token, flags=flags
@@ -104,14 +106,14 @@ def _serve(root: Path, record: manifest.Manifest, arguments: Sequence[str]) -> N
         processes.adopt_orphans()
         logger.info("Starting Triton for %s, after %.2f s of preparation.", record.name, time.monotonic() - started)
         server = _start_triton(command, environment)
-        workers = start_workers(root, settings, board, token, environment)
+        workers = start_workers(root, settings, state, token, environment)
         ranks = [triton.pid_file(scratch, rank) for rank in range(record.ranks) if record.ranks > 1]
 
         def on_ready() -> None:
             engine.release()
             logger.info("%s", ready_message(record, settings, time.monotonic() - started))
 
-        Supervisor(settings, board, stops, triton=server, workers=workers, rank_pid_files=ranks).run(on_ready)
+        Supervisor(settings, state, stops, triton=server, workers=workers, rank_pid_files=ranks).run(on_ready)
 
 
 def _joined(root: Path, scratch: Path) -> parts.Joined:

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from trtbake_server import processes
-from trtbake_server.board import Board, Phase
 from trtbake_server.failure import Exit, Failure
 from trtbake_server.settings import STOP_MARGIN_SECONDS, Settings
+from trtbake_server.shared_state import Phase, SharedState
 from trtbake_server.triton_log import TritonLog
 
 POLL_SECONDS = 0.05
@@ -38,14 +38,14 @@ class Supervisor:
     def __init__(
         self,
         settings: Settings,
-        board: Board,
+        state: SharedState,
         stops: StopSignals,
         *,
         triton: processes.Child,
         workers: Sequence[processes.Child],
         rank_pid_files: Sequence[Path],
     ) -> None:
-        self._settings, self._board, self._stops = settings, board, stops
+        self._settings, self._state, self._stops = settings, state, stops
         self._triton, self._workers, self._rank_pid_files = triton, workers, rank_pid_files
         self._leader = triton.pid
         # Processes whose end matters although they are not our children, with what to call them.
@@ -61,7 +61,7 @@ class Supervisor:
                 log.info("Stopping before the model has loaded.")
                 return
             self._watch_ranks_and_models()
-            self._board.enter(Phase.SERVING)
+            self._state.enter(Phase.SERVING)
             on_ready()
             self._wait(lambda: self._stops.count > 0, float("inf"))
             self._drain()
@@ -87,7 +87,7 @@ class Supervisor:
 
     def _failure(self, death: str) -> Failure:
         fix = OUT_OF_MEMORY if "signal 9" in death else "The log above has the details."
-        if self._board.phase != Phase.LOADING:
+        if self._state.phase != Phase.LOADING:
             return Failure(Exit.PROCESS_DIED, f"{death}, so the server ends.", f"Start it again. {fix}")
         lines = [f"{death} before the model had loaded."]
         if self._triton.returncode is not None:
@@ -97,7 +97,7 @@ class Supervisor:
 
     def _load(self) -> None:
         seconds = self._settings.load_timeout_seconds
-        if not self._wait(lambda: self._board.all_loaded or self._stops.count > 0, time.monotonic() + seconds):
+        if not self._wait(lambda: self._state.all_loaded or self._stops.count > 0, time.monotonic() + seconds):
             hang = " If the ranks hang, NCCL_DEBUG=INFO shows where." if self._rank_pid_files else ""
             fix = f"If the disk is slow, raise TRTBAKE_LOAD_TIMEOUT_SECONDS.{hang}"
             raise Failure(Exit.LOAD_TIMEOUT, f"the model has not loaded after {seconds} s.", fix)
@@ -115,10 +115,10 @@ class Supervisor:
         """The gateway goes first: Triton would cut its streams, or wait for its connections."""
         seconds = self._settings.drain_seconds
         drained_by = time.monotonic() + seconds
-        self._board.enter(Phase.STOPPING)
+        self._state.enter(Phase.STOPPING)
         log.info("Stopping. Running requests have %d s to finish.", seconds)
-        self._wait(lambda: self._board.load == 0 or self._stops.count > 1, drained_by)
-        if unfinished := self._board.load:
+        self._wait(lambda: self._state.load == 0 or self._stops.count > 1, drained_by)
+        if unfinished := self._state.load:
             log.warning("%d generations did not finish in time. TRTBAKE_DRAIN_SECONDS gives more.", unfinished)
         self._stop_workers()
         # mpirun would answer a signal by killing the ranks. Rank 0 finishes its requests, and then ends the others.
@@ -143,7 +143,7 @@ class Supervisor:
                 processes.send(pid, signal.SIGKILL)
             return not left
 
-        self._board.enter(Phase.STOPPING)
+        self._state.enter(Phase.STOPPING)
         self._stop_workers()
         self._wait(all_killed, time.monotonic() + KILL_SECONDS, watching=False)
         self._triton_log.finish(seconds=0.5)

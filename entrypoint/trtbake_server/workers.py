@@ -10,9 +10,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from trtbake_server import processes
-from trtbake_server.board import Board
 from trtbake_server.failure import Exit, Failure
 from trtbake_server.settings import Settings
+from trtbake_server.shared_state import SharedState
 
 BACKLOG = 2048
 # A client that takes no data for this long is dropped, which cancels its generation.
@@ -25,7 +25,7 @@ class Assignment:
 
     index: int
     listener: int
-    board: str
+    state: str
     settings: Settings
     triton_token: str = field(repr=False)
 
@@ -43,9 +43,9 @@ def require_free_ports(settings: Settings) -> None:
 
 
 def start_workers(
-    root: Path, settings: Settings, board: Board, token: str, environment: Mapping[str, str]
+    root: Path, settings: Settings, state: SharedState, token: str, environment: Mapping[str, str]
 ) -> list[processes.Child]:
-    (metrics := board.path.with_name("metrics")).mkdir()
+    (metrics := state.path.with_name("metrics")).mkdir()
     # Without the base's site-packages, whose own protobuf or numpy could mix with ours.
     command = [
         sys.executable,
@@ -64,7 +64,7 @@ def start_workers(
         with socket.create_server(address, backlog=BACKLOG, reuse_port=True) as listener:
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, STALL_SECONDS * 1000)
             worker = processes.spawn(command, env=variables, stdin=subprocess.PIPE, pass_fds=[listener.fileno()])
-            assignment = Assignment(index, listener.fileno(), str(board.path), settings, token)
+            assignment = Assignment(index, listener.fileno(), str(state.path), settings, token)
         assert worker.stdin
         with worker.stdin as pipe:
             pipe.write(json.dumps(asdict(assignment)).encode())

@@ -1,3 +1,3 @@
 from trtbake.cli import main
 
-main()
+main(program="python -m trtbake")

@@ -8,6 +8,18 @@ from typing import Any, Literal
 # Keys of models.yaml and their new values. None removes a key.
 Change = Mapping[str, Any]
 
+_program = "trtbake"
+
+
+def set_program(name: str) -> None:
+    global _program
+    _program = name
+
+
+def program() -> str:
+    """What the user typed to start trtbake, for messages that suggest a command."""
+    return _program
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -63,7 +75,7 @@ class ProblemsFound(Refused):
 def disk_full(place: object) -> TrtbakeError:
     return TrtbakeError(
         f"the disk is full ({place})",
-        "Free some space (`trtbake cache prune` helps), or move TRTBAKE_CACHE and HF_HOME to a larger "
+        f"Free some space (`{program()} cache prune` helps), or move TRTBAKE_CACHE and HF_HOME to a larger "
         "disk. Finished steps are kept.",
     )
 

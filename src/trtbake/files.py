@@ -63,3 +63,9 @@ def size_text(size: float) -> str:
         if size >= scale:
             return f"{size / scale:.1f} {unit}"
     return f"{size:.0f} B"
+
+
+def cache_root() -> Path:
+    if chosen := os.environ.get("TRTBAKE_CACHE"):
+        return Path(chosen).expanduser().resolve()
+    return (Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trtbake").resolve()

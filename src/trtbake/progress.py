@@ -3,7 +3,7 @@
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from trtbake.files import size_text
@@ -72,3 +72,13 @@ def _line_reporter(title: str, total: int) -> Advance:
                 say(f"{title}: {size_text(done)} of {size_text(total)}, about {left:.0f} s left")
 
     return advance
+
+
+def table_lines(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    for line in table_lines(rows):
+        print(line)

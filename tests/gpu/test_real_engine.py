@@ -8,7 +8,7 @@ from lab import images, scenarios
 from lab.containers import started
 from lab.daemon import Daemon
 from lab.project import SMOLLM2, Project
-from trtbake.facts.gpus import GPUS
+from trtbake.recipe.gpus import GPUS
 from trtbake_server.driver import NoDriver, visible_devices
 
 RELEASES = os.environ.get("TRTBAKE_TEST_RELEASES", "25.08").split()

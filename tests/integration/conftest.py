@@ -1,82 +1,109 @@
-"""The daemons, the registry and the two main images. Each is made when a test first needs it."""
+"""The daemons, the registry and the main images. A run has one of each, made when a test first needs it."""
 
-import shutil
-from functools import cache
+import os
+from functools import partial
 
 import pytest
 
 from lab.daemon import docker_daemon
-from lab.project import SMOLLM2, Project
-from lab.registry import plain_registry
+from lab.project import DIRECTLY, SMOLLM2, Project
+from lab.python_base import load_python_base
+from lab.registry import temporary_registry
+from lab.warm_cache import warm_cache
 from standin import gpu
 from standin.image import build_standin
+from trtbake.toolchains.cpu import apt_base
 
 
 @pytest.fixture(scope="session")
-def current_docker():
-    with docker_daemon(current=True) as daemon:
-        yield daemon
+def current_docker(shared):
+    return shared.keep("current-docker", partial(docker_daemon, current=True)).client(f"worker-{os.getpid()}")
 
 
 @pytest.fixture(scope="session")
-def old_docker():
-    with docker_daemon(current=False) as daemon:
-        yield daemon
+def old_docker(shared):
+    return shared.keep("old-docker", partial(docker_daemon, current=False)).client(f"worker-{os.getpid()}")
 
 
 @pytest.fixture
-def docker(current_docker):
-    """The current daemon. `--gpus` gives one stand-in H100 unless the test attaches others."""
-    yield current_docker
-    current_docker.attach_gpus(gpu.H100)
+def docker(request):
+    """The current daemon, or the one that `on_daemon` names. `--gpus` gives one stand-in H100 by default."""
+    marker = request.node.get_closest_marker("on_daemon")
+    yield (daemon := request.getfixturevalue(marker.args[0] if marker else "current_docker"))
+    daemon.attach_gpus(gpu.H100)
 
 
 @pytest.fixture(scope="session")
-def registry(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("registry")
-    with plain_registry(folder) as address:
-        yield address
-    shutil.rmtree(folder)
+def registry(shared):
+    return shared.keep("registry", temporary_registry)
 
 
 @pytest.fixture(scope="session")
-def standin(current_docker, reference):
-    """Gives the name of the stand-in base image for a release."""
-    return cache(lambda release="25.08": build_standin(current_docker, reference, release))
+def standin_in(shared):
+    """Gives a daemon the stand-in base image of a release, and returns its name."""
+
+    def loaded(daemon, release="25.08"):
+        if release != "25.08":
+            loaded(daemon)  # The releases share their large layer, which two workers would otherwise both load.
+        return shared.once(f"standin-{release}-{daemon.folder.parent.name}", partial(build_standin, daemon, release))
+
+    return loaded
 
 
 @pytest.fixture(scope="session")
-def shared_cache(tmp_path_factory):
-    """One cache for all tests that don't need an empty one, so that libraries are fetched only once."""
-    folder = tmp_path_factory.mktemp("cache")
-    yield folder
-    shutil.rmtree(folder)
+def standin(standin_in, current_docker):
+    return partial(standin_in, current_docker)
+
+
+@pytest.fixture(scope="session")
+def pushed_standin(shared, current_docker, standin, registry):
+    """The same in the registry, where it has a digest to lock and layers that a push can borrow."""
+
+    def pushed(release="25.08"):
+        name = f"{registry}/nvidia/tritonserver:{release}"
+        current_docker("tag", standin(release), name)
+        shared.once(f"pushed-standin-{release}", partial(current_docker, "push", name))
+        return name
+
+    return pushed
+
+
+@pytest.fixture(scope="session")
+def apt_image(shared, current_docker):
+    """The CPU base that is only in Docker's store. Once it is there, a build asks no public registry for one."""
+    shared.once("apt-image", lambda: current_docker("tag", load_python_base(current_docker), apt_base.NAME))
+    return apt_base.NAME
+
+
+@pytest.fixture(scope="session")
+def shared_cache(shared):
+    """One cache for all tests that don't need an empty one."""
+    return shared.keep("cache", warm_cache)
 
 
 @pytest.fixture(scope="session")
 def new_project(tmp_path_factory, current_docker, shared_cache):
-    variables = {**current_docker.environment, "TRTBAKE_CACHE": str(shared_cache)}
-    return lambda: Project(tmp_path_factory.mktemp("project"), dict(variables))
+    def new(daemon=current_docker):
+        return Project(tmp_path_factory.mktemp("project"), {**daemon.environment, "TRTBAKE_CACHE": str(shared_cache)})
+
+    return new
 
 
 @pytest.fixture
 def project(new_project, docker):
-    return new_project()
+    return new_project(docker)
 
 
 @pytest.fixture(scope="session")
-def smollm2(new_project, standin):
-    """A project with SmolLM2 for the CPU, and for an H100 on the stand-in base."""
-    on_standin = {"source": SMOLLM2, "gpu": "h100", "base_image": standin(), "max_batch_size": 16, "max_seq_len": 1024}
-    return new_project().write({"smollm2-cpu": {"source": SMOLLM2, "gpu": "cpu"}, "smollm2-standin": on_standin})
+def cpu_image(shared, new_project, apt_image):
+    project = new_project().write({"smollm2-cpu": {"source": SMOLLM2, "gpu": "cpu"}})
+    return shared.once("cpu-image", partial(project.build, "smollm2-cpu", DIRECTLY))
 
 
 @pytest.fixture(scope="session")
-def cpu_image(smollm2):
-    return smollm2.build("smollm2-cpu")
-
-
-@pytest.fixture(scope="session")
-def standin_image(smollm2, current_docker):
+def standin_image(shared, new_project, standin, current_docker):
+    """SmolLM2 for an H100, on the stand-in base."""
+    entry = {"source": SMOLLM2, "gpu": "h100", "base_image": standin(), "max_batch_size": 16, "max_seq_len": 1024}
+    project = new_project().write({"smollm2-standin": entry})
     current_docker.attach_gpus(gpu.H100)
-    return smollm2.build("smollm2-standin")
+    return shared.once("standin-image", partial(project.build, "smollm2-standin", DIRECTLY))

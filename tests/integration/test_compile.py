@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -11,21 +12,18 @@ import pytest
 from lab import images
 from lab.services import wait_for
 from lab.tiny_model import family, tiny_model
+from lab.wheels import wheels
 from standin import gpu
-from trtbake.bundle import templates
-from trtbake.bundle.bundle import PARTS
+from trtbake.plan.parts import PARTS
+from trtbake.toolchains import templates
+
+# Its store starts containers and takes images of many layers at less cost than the containerd store.
+pytestmark = pytest.mark.on_daemon("old_docker")
 
 MIXTRAL = {**family("MixtralForCausalLM", "mixtral"), "num_local_experts": 4}
 AWQ = {"quantization_config": {"quant_method": "awq", "bits": 4, "group_size": 64, "version": "gemm"}}
-# Changes to the model, the entry's settings, the GPU, and the quant_algo that must come out.
+# Those that the catalogue lacks: changes to the model, the entry's settings, the GPU, and the expected quant_algo.
 SHAPES = {
-    "qwen int4 on 25.01": (
-        family("Qwen2ForCausalLM", "qwen2"),
-        {"quantization": "int4", "triton": "25.01"},
-        gpu.L4,
-        "W4A16",
-    ),
-    "fp8 with an fp8 cache": ({}, {"quantization": "fp8", "kv_cache_dtype": "fp8"}, gpu.H100, "FP8"),
     "tensor parallel, awq source": (AWQ, {"tensor_parallel": 4}, gpu.H100, "W4A16_GPTQ"),
     "tensor and pipeline, nvfp4 on 26.07": (
         {},
@@ -34,12 +32,6 @@ SHAPES = {
         "NVFP4",
     ),
     "experts": (MIXTRAL, {"tensor_parallel": 2, "expert_parallel": 2}, gpu.H100, None),
-    "gemma int8": (
-        family("Gemma2ForCausalLM", "gemma2"),
-        {"tensor_parallel": 2, "quantization": "int8"},
-        gpu.H100,
-        "W8A16",
-    ),
     "starcoder2, int8 cache": (
         family("Starcoder2ForCausalLM", "starcoder2"),
         {"kv_cache_dtype": "int8"},
@@ -47,6 +39,11 @@ SHAPES = {
         None,
     ),
 }
+
+
+@pytest.fixture
+def standin(standin_in, docker):
+    return partial(standin_in, docker)
 
 
 @pytest.fixture
@@ -75,7 +72,8 @@ def llm_config(bundle):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_each_shape_builds(project, docker, entry, shape):
+@pytest.mark.slow
+def test_other_shapes_build(project, docker, entry, shape):
     config, settings, card, algorithm = SHAPES[shape]
     docker.attach_gpus(card)
     entry(config, gpu=card[0], **settings)
@@ -88,7 +86,7 @@ def test_each_shape_builds(project, docker, entry, shape):
     assert model["quantization"]["quant_algo"] == algorithm
     assert model["mapping"]["moe_ep_size"] == settings.get("expert_parallel", 1)
     assert manifest["gpu"]["capability"] == list(card[1:3])
-    assert manifest["guided_decoding"] == (settings.get("triton") != "25.01")
+    assert manifest["guided_decoding"]
 
 
 def test_a_repeat_and_a_serving_change_compile_nothing(project, docker, entry):
@@ -113,6 +111,7 @@ def test_a_repeat_and_a_serving_change_compile_nothing(project, docker, entry):
     assert (bundle / "tokenizer/chat_template.jinja").read_text() == "{{ messages }}"
 
 
+@pytest.mark.slow
 def test_the_image_follows_an_engine_that_differs_from_the_plan(project, docker, entry):
     faults = {"unpaged": True, "batch": 3, "grammar": "xgrammar is missing"}
     entry(
@@ -132,6 +131,7 @@ def test_the_image_follows_an_engine_that_differs_from_the_plan(project, docker,
     assert "TYPE_FP16" in str(logits)
 
 
+@pytest.mark.slow
 def test_the_compiler_sees_no_stray_weights_no_remote_code_and_no_newer_keys(project, docker, entry):
     rope = {"rope_theta": None, "rope_parameters": {"rope_type": "default", "rope_theta": 777.0}}
     entry({"auto_map": {"AutoConfig": "custom.Config"}, **rope})
@@ -148,6 +148,7 @@ def test_the_compiler_sees_no_stray_weights_no_remote_code_and_no_newer_keys(pro
     assert manifest["model"]["source"] == "folder:tiny"
 
 
+@pytest.mark.slow
 def test_remote_code_runs_only_with_consent(project, entry):
     config = {"auto_map": {"AutoConfig": "custom.Config"}, "model_type": "novel"}
     entry(config)
@@ -189,11 +190,13 @@ def derived(docker, base, name, script):
     ],
     ids=["no templates", "no package"],
 )
+@pytest.mark.slow
 def test_a_base_that_cannot_build_engines(project, docker, standin, entry, script, message):
     entry(base_image=derived(docker, standin(), "localhost/standin-broken", script))
     assert message in project.run("build", "m", expect=2).stderr
 
 
+@pytest.mark.slow
 def test_moved_converters_are_found_unreadable_help_only_warns_and_the_probe_runs_once(project, docker, standin, entry):
     tool = "/opt/venv-tritonserver/bin/trtllm-build"
     crash = f"printf '#!/bin/sh\\nexit 3' > {tool}"
@@ -219,6 +222,7 @@ def test_without_the_container_toolkit_the_message_says_so(project, docker, entr
         hook.write_text(working)
 
 
+@pytest.mark.slow
 def test_failures_have_their_own_messages_and_the_next_run_resumes(project, entry):
     entry({"standin_faults": {"convert": "disk", "build": "killed"}})
     assert "the disk is full (during the convert step" in project.run("build", "m", expect=1).stderr
@@ -231,15 +235,24 @@ def test_a_tool_that_exits_0_without_its_output_is_a_failure(project, entry):
     assert "the checkpoint lacks config.json, rank0.safetensors" in project.run("build", "m", expect=1).stderr
 
 
-@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "SIGKILL"])
+@pytest.mark.parametrize(
+    "interruption",
+    [
+        pytest.param(signal.SIGINT, id="Ctrl-C"),
+        # The containerd store is the one that fails two builds of one name.
+        pytest.param(signal.SIGKILL, id="SIGKILL", marks=pytest.mark.on_daemon("current_docker")),
+    ],
+)
+@pytest.mark.slow
 def test_after_an_interruption_two_builds_at_once_finish_one_whole_engine(project, docker, entry, interruption):
     entry({"standin_faults": {"build": "hang"}})
-    running = set(docker("ps", "--quiet").split())
+    running = docker.containers()
     with project.start("build", "m") as interrupted:
         assert any("stand-in fault: hang" in line for line in interrupted.stderr)
+        assert docker.containers() > running
         os.kill(interrupted.pid, interruption)
         assert interrupted.wait() in (130, -signal.SIGKILL)
-    wait_for(lambda: set(docker("ps", "--quiet").split()) <= running, "the compiler's container to end")
+    wait_for(lambda: docker.containers() <= running, "the compiler's container to end")
 
     builds = [project.start("build", "m") for _ in range(2)]
     (first, first_log), (second, second_log) = (build.communicate() for build in builds)
@@ -251,6 +264,7 @@ def test_after_an_interruption_two_builds_at_once_finish_one_whole_engine(projec
     assert (bundle / "engine/rank0.engine").stat().st_size > 1_000_000
 
 
+@pytest.mark.slow
 def test_the_local_executor_in_a_triton_container_under_a_user_without_a_name(project, docker, standin, entry):
     """As on a cluster: trtbake itself runs in the base, with no Docker, and serves as local processes."""
     entry(base_image=None, default_max_tokens=8)
@@ -259,7 +273,6 @@ def test_the_local_executor_in_a_triton_container_under_a_user_without_a_name(pr
     home = project.folder / "home"
     home.mkdir()
     home.chmod(0o777)
-    ca = os.environ.get("SSL_CERT_FILE", "/etc/ssl/certs/ca-certificates.crt")
     script = (
         "python3 -m pip install -q --no-compile --require-hashes --no-deps"
         " --target /home/lib -r /context/src/trtbake/requirements.txt"
@@ -269,14 +282,14 @@ def test_the_local_executor_in_a_triton_container_under_a_user_without_a_name(pr
     (home / "models.yaml").write_text(
         (project.folder / "models.yaml").read_text().replace("./tiny", "/context/images/m/model/tiny")
     )
-    mounts = [f"--volume={context}:/context:ro", f"--volume={home}:/home", f"--volume={ca}:/ca.pem:ro"]
-    variables = ["--env=TRTBAKE_CACHE=/home/avila", "--env=PIP_CERT=/ca.pem", "--env=HF_TOKEN=unused"]
-    variables += [f"--env={name}" for name in ("PIP_INDEX_URL", "HTTPS_PROXY") if name in os.environ]
+    mounts = [f"--volume={context}:/context:ro", f"--volume={home}:/home", f"--volume={wheels()}:/wheels:ro"]
+    variables = ["--env=TRTBAKE_CACHE=/home/avila", "--env=HF_TOKEN=unused"]
+    variables += ["--env=PIP_NO_INDEX=1", "--env=PIP_FIND_LINKS=/wheels"]
     done = docker.run(
         "run",
         "--rm",
         "--gpus=all",
-        "--network=host",
+        "--network=none",
         "--user=4242:0",
         *mounts,
         *variables,

@@ -13,8 +13,10 @@ import pytest
 from lab import images, scenarios, tools
 from lab.containers import started
 from lab.hub import GOOD_TOKEN
+from lab.python_base import load_python_base
 from lab.tiny_model import tiny_model
-from trtbake.image import apt_base
+
+pytestmark = pytest.mark.slow
 
 AWKWARD_TEXT = 'a "b" $PATH ${GPU} \\ `id` #c'
 CA_BUNDLE = os.environ.get("SSL_CERT_FILE", "/etc/ssl/certs/ca-certificates.crt")
@@ -61,25 +63,13 @@ def one_go_flags(project, hub):
     ]
 
 
-def python_base(docker):
-    if docker.run("image", "inspect", apt_base.NAME, check=False).returncode:
-        root = tools.cached("apt-root", apt_base.PACKAGES, apt_base.unpack_root) / "root"
-        subprocess.run(
-            f"tar -c -C {root} . | docker import -c 'ENV PATH={apt_base.PATH}' - {apt_base.NAME}",
-            shell=True,
-            env=docker.environment,
-            check=True,
-        )
-    return apt_base.NAME
-
-
 def answers(docker, image, **options):
     with started(docker, image, **options) as served:
         return scenarios.generate(served, "Hello")
 
 
 def test_the_cpu_dockerfile_with_plain_buildkit_on_docker_20_10(project, old_docker, hub, gated):
-    project.write({"m": {**gated, "gpu": "cpu", "base_image": python_base(old_docker)}})
+    project.write({"m": {**gated, "gpu": "cpu", "base_image": load_python_base(old_docker)}})
     with token_in_no_process_list():
         built = old_docker.run("build", "--tag=one-go", *one_go_flags(project, hub), env={"DOCKER_BUILDKIT": "1"})
     assert GOOD_TOKEN not in built.stdout + built.stderr
@@ -91,15 +81,15 @@ def test_the_cpu_dockerfile_with_plain_buildkit_on_docker_20_10(project, old_doc
 
 
 def test_the_buildkit_executor_passes_on_token_mirror_and_ca_and_matches_the_docker_executor(
-    project, docker, hub, gated
+    project, docker, apt_image, hub, gated
 ):
     # By digest, since a Dockerfile's stages know their base only by what it is called.
-    base = f"{python_base(docker)}@{docker.inspect(apt_base.NAME)['Id']}"
+    base = f"{apt_image}@{docker.inspect(apt_image)['Id']}"
     project.write({"m": {**gated, "gpu": "cpu", "base_image": base}})
     described = {}
     for executor in ("buildkit", "docker"):
         with token_in_no_process_list():
-            built = project.run("build", "m", "--executor", executor, HF_TOKEN=GOOD_TOKEN)
+            built = project.run("build", "m", "--executor", executor, "--no-moving-tags", HF_TOKEN=GOOD_TOKEN)
         image = built.stdout.strip()
         assert GOOD_TOKEN not in built.stderr
         assert not images.image_holds(docker, image, GOOD_TOKEN)
@@ -173,13 +163,13 @@ def test_libraries_are_for_the_bases_python_and_not_the_hosts(docker, cpu_image,
     assert found - {sys.implementation.cache_tag}
 
 
-def test_plain_buildkit_stops_a_gpu_dockerfile_before_the_download_and_names_build_py(
+def test_plain_buildkit_stops_a_gpu_dockerfile_before_the_download_and_names_the_way_out(
     project, docker, standin, hub, gated
 ):
     project.write({"m": {**gated, "gpu": "h100", "base_image": standin()}})
     failed = docker.run("build", *one_go_flags(project, hub), check=False)
     assert failed.returncode
-    assert "Use `./build.py build m`" in failed.stderr
+    assert "Use trtbake's `build m`" in failed.stderr
     assert hub.requests == []
     refused = project.run("build", "m", "--executor=buildkit", expect=2, HF_TOKEN=GOOD_TOKEN).stderr
     assert "`device` entitlement" in refused or "Docker 28" not in docker("version")

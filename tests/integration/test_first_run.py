@@ -35,17 +35,21 @@ def clone(tmp_path):
     shutil.rmtree(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_fresh_clone_on_docker_20_10_without_buildx(clone, old_docker, tmp_path):
     variables = {**old_docker.environment, "TRTBAKE_CACHE": str(tmp_path / "cache")}
-    assert "Copenhagen" in call("./build.py", *QUESTION, cwd=clone, **variables).stdout
+    first = call("./build.py", *QUESTION, cwd=clone, **variables)
+    assert "Copenhagen" in first.stdout
+    assert "Loading ghcr.io/org/smollm2-cpu:" in first.stderr
+    assert "Step 1/" not in first.stderr, "the classic builder ran"
     again = call("./build.py", "build", "smollm2-cpu", cwd=clone, **variables)
     assert "is up to date" in again.stderr
     assert again.stdout.startswith("ghcr.io/org/smollm2-cpu:24.10-cpu-")
     assert old_docker("ps", "--quiet", f"--filter=ancestor={again.stdout.strip()}") == ""
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_installed_outside_the_checkout(clone, tmp_path, smollm2, cpu_image, origin):
+@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
+def test_installed_outside_the_checkout(clone, tmp_path, project, cpu_image, origin):
     """From a wheel with Docker, and from a git URL with none."""
     uv, environment, folder = tools.host_program("uv"), tmp_path / "environment", tmp_path / "mine"
     call(uv, "venv", "--python", sys.executable, environment, cwd=tmp_path)
@@ -57,7 +61,7 @@ def test_installed_outside_the_checkout(clone, tmp_path, smollm2, cpu_image, ori
     call(uv, "pip", "install", "--python", environment, package, cwd=tmp_path)
     shutil.rmtree(clone)
     folder.mkdir()
-    variables = smollm2.environment | ({"DOCKER_HOST": f"unix://{tmp_path}/none"} if origin == "git" else {})
+    variables = project.environment | ({"DOCKER_HOST": f"unix://{tmp_path}/none"} if origin == "git" else {})
     program = environment / "bin/trtbake"
     call(program, "init", cwd=folder, **variables)
     answered = call(program, *QUESTION, cwd=folder, **variables)
@@ -67,6 +71,7 @@ def test_installed_outside_the_checkout(clone, tmp_path, smollm2, cpu_image, ori
     assert (folder / "context/entrypoint/trtbake_server/requirements.txt").exists()
 
 
+@pytest.mark.slow
 def test_a_base_in_a_registry_is_locked_by_digest_and_then_all_works_offline(project, docker, registry, hub, standin):
     """A small image stands in for the base while locking, which must not pull it."""
     base = f"{registry}/mirror/base:1"
@@ -82,17 +87,19 @@ def test_a_base_in_a_registry_is_locked_by_digest_and_then_all_works_offline(pro
     assert "has no python3" in project.run("build", "m", "--locked", expect=2).stderr
 
     local = f"{standin()}@{docker.inspect(standin())['Id']}"
-    project.write({"m": {"source": "org/tiny", "gpu": "h100", "base_image": local}}).build("m")
+    project.write({"m": {"source": "org/tiny", "gpu": "h100", "base_image": local}})
+    project.build("m", "--no-moving-tags")
     closed = f"http://127.0.0.1:{free_port()}"
     offline = dict.fromkeys(("HF_ENDPOINT", "PIP_INDEX_URL", "HTTPS_PROXY"), closed)
     project.write({"m": {"source": "org/tiny", "gpu": "h100", "base_image": local, "max_batch_size": 2}})
     key = project.plan(**offline)[0]["engine_key"]
-    image = project.build("m", "--locked", **offline)
+    image = project.build("m", "--locked", "--no-moving-tags", **offline)
     assert (
         json.loads(docker("run", "--rm", "--entrypoint=cat", image, "/opt/trtbake/manifest.json"))["engine_key"] == key
     )
 
 
+@pytest.mark.slow
 def test_a_pip_mirror_is_honoured(project, tmp_path, standin):
     project.write({"m": {"source": tiny_model(project.folder / "tiny"), "gpu": "cpu", "base_image": standin()}})
     (tmp_path / "index").mkdir()

@@ -45,6 +45,7 @@ class Served:
 def started(daemon, image, *, gpus=False, env=None, command=None, wait=True, **options):
     """`options` are those of the Docker SDK's `run`. Ports are published on loopback."""
     if gpus:
+        env = {**(env or {}), **daemon.mark}
         options["device_requests"] = [DeviceRequest(count=-1, capabilities=[["gpu"]])]
     with mock.patch.dict(os.environ, daemon.environment):
         container = DockerContainer(image, env=env, command=command).with_kwargs(**options)

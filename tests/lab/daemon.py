@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -14,6 +15,14 @@ from filelock import FileLock
 from lab import tools
 from lab.services import service
 from standin import gpu
+
+# The variable and the label by which a container is known as one client's. gpu_hook.py reads the variable.
+CLIENT = "LAB_CLIENT"
+MARKING_DOCKER = """#!/bin/sh
+case "$1 $2" in "container run" | "container create") shift ;; esac
+case $1 in run | create) verb=$1 && shift && set -- "$verb" --env={mark} --label={mark} "$@" ;; esac
+exec {docker} "$@"
+"""
 
 
 @dataclass
@@ -37,8 +46,32 @@ class Daemon:
         return json.loads(self("inspect", name))[0]
 
     def attach_gpus(self, *gpus):
-        """Choose what `--gpus` gives to the containers that start from now on."""
+        """Choose what `--gpus` gives to the containers that this client starts from now on."""
         gpu.describe(self.folder / "driver", gpus)
+
+    @property
+    def mark(self):
+        return {CLIENT: str(self.folder)}
+
+    def containers(self, *flags):
+        """The names of this client's containers. Other workers have theirs on the same daemon."""
+        return set(self("ps", f"--filter=label={CLIENT}={self.folder}", "--format={{.Names}}", *flags).split())
+
+    def client(self, name):
+        """The same daemon with GPUs of its own, through a `docker` that marks the containers it starts."""
+        folder = self.folder / name
+        gpu.install(folder / "driver")
+        shutil.copytree(self.folder / "client", folder / "client")
+        path = self.environment["PATH"]
+        marking = MARKING_DOCKER.format(mark=f"{CLIENT}={folder}", docker=shutil.which("docker", path=path))
+        _write_program(folder / "bin/docker", marking)
+        return Daemon(self.environment | {"PATH": f"{folder}/bin:{path}", "DOCKER_CONFIG": f"{folder}/client"}, folder)
+
+
+def _write_program(path, text):
+    path.parent.mkdir()
+    path.write_text(text)
+    path.chmod(0o755)
 
 
 @contextmanager
@@ -79,7 +112,9 @@ def docker_daemon(*, current):
         folder = Path(name)
         stack.callback(_unmount_under, folder)
         gpu.install(folder / "driver")
-        path = os.pathsep.join(map(str, [*programs, folder / "driver", os.environ["PATH"]]))
+        hook = f"#!{sys.executable} -IS\n{Path(__file__).with_name('gpu_hook.py').read_text()}"
+        _write_program(folder / "bin/nvidia-container-runtime-hook", hook)
+        path = os.pathsep.join(map(str, [*programs, folder / "bin", os.environ["PATH"]]))
         (folder / "client").mkdir()
         (folder / "client/config.json").write_text(json.dumps({"cliPluginsExtraDirs": [str(plugins)]}))
         variables = {"PATH": path, "DOCKER_HOST": f"unix://{folder}/docker.sock", "DOCKER_CONFIG": f"{folder}/client"}
@@ -103,8 +138,7 @@ def docker_daemon(*, current):
             'disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]\n'
             f'[grpc]\naddress = "{folder}/containerd.sock"\n'
         )
-        # Ctrl-C must not reach the daemon before its containers are removed.
-        options = {"env": {**os.environ, "PATH": path, "TMPDIR": name}, "start_new_session": True}
+        options = {"env": {**os.environ, "PATH": path, "TMPDIR": name}}
         containerd = ["containerd", "--config", folder / "containerd.toml"]
         stack.enter_context(
             service(containerd, folder / "containerd.log", (folder / "containerd.sock").exists, **options)

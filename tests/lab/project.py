@@ -10,12 +10,16 @@ from pathlib import Path
 from lab.tools import CHECKOUT
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# For tests that only need an image. Docker's builder takes longer, and other tests show that it makes the same one.
+DIRECTLY = "--assembler=direct"
 
 
 @dataclass
 class Project:
     folder: Path
     environment: dict = field(default_factory=dict)
+    # The version of trtbake that runs.
+    checkout: Path = CHECKOUT
 
     def write(self, models, **top):
         """JSON is YAML too."""
@@ -23,7 +27,7 @@ class Project:
         return self
 
     def start(self, *arguments, **variables):
-        sources = f"{CHECKOUT}/src:{CHECKOUT}/entrypoint"
+        sources = f"{self.checkout}/src:{self.checkout}/entrypoint"
         code = f"import signal, sys; sys.path[:0] = {sources!r}.split(':'); from trtbake.cli import main; "
         # A test run that was started in the background passes on an ignored SIGINT, which a terminal would not.
         code += "signal.signal(signal.SIGINT, signal.default_int_handler); main()"

@@ -1,7 +1,9 @@
 """Debian's docker-registry on loopback."""
 
 import json
+import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 
 import requests
 
@@ -19,4 +21,10 @@ def plain_registry(folder):
     with service(
         [program, "serve", folder / "config.yml"], folder / "log", lambda: requests.get(f"http://{address}/v2/").ok
     ):
+        yield address
+
+
+@contextmanager
+def temporary_registry():
+    with tempfile.TemporaryDirectory(prefix="registry-") as folder, plain_registry(Path(folder)) as address:
         yield address

@@ -10,7 +10,7 @@ import pytest
 from filelock import FileLock
 
 from trtbake.files import fingerprint
-from trtbake.image import apt
+from trtbake.toolchains.cpu import apt
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 TOOLS = Path(os.environ.get("TRTBAKE_TEST_TOOLS") or Path.home() / ".cache" / "trtbake-tests")

@@ -16,7 +16,7 @@ import numpy
 import tensorrt_llm
 import triton_python_backend_utils as backend
 from standin_cpu import tensors
-from standin_cpu.engine import Engine, Generation
+from standin_cpu.engine import CpuGenerator, Generation
 from tokenizers import Tokenizer
 
 FINAL = backend.TRITONSERVER_RESPONSE_COMPLETE_FINAL
@@ -111,7 +111,7 @@ class TritonPythonModel:
             meet_the_other_ranks()
             threading.Thread(target=end_triton_with_status_0, daemon=True).start()
             return
-        self.engine = Engine("engine", concurrency=min(self.build["max_batch_size"], 16), files=files)
+        self.engine = CpuGenerator("engine", concurrency=min(self.build["max_batch_size"], 16), files=files)
         self.pool = ThreadPoolExecutor(self.build["max_batch_size"])
 
     def finalize(self):

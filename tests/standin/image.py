@@ -1,133 +1,188 @@
-"""Build the stand-in base: one cached root file system, and a thin layer for each release."""
+"""The stand-in base of a release: filler layers, the shared root, and a thin layer with the doubles."""
 
 import hashlib
-import inspect
+import io
 import json
 import platform
 import shutil
 import subprocess
-import sys
+import tarfile
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
-from lab import tools
+from filelock import FileLock
+
+from standin import flags
+from standin.root import SITE, VENV, root_layer
+from standin.templates import templates_of
 from trtbake import assets
-from trtbake.facts.releases import RELEASES
-from trtbake.image import apt_base
+from trtbake.toolchains.cpu import apt_base
+from trtbake.toolchains.trtllm.releases import RELEASES
 
 HERE = Path(__file__).parent
-ROOT_IMAGE = "localhost/standin-root:1"
-VENV = "opt/venv-tritonserver"
-SITE = f"{VENV}/lib/python3.12/site-packages"
-FAMILIES = ("llama", "qwen", "gemma", "phi", "gpt")
+REPOSITORY = "localhost/standin-tritonserver"
+# As many as NVIDIA's image is assumed to have. They count towards the most that Docker runs.
+LAYERS = 75
+TRITON_VERSIONS = {"25.01": "2.54.0", "25.08": "2.60.0", "26.07": "2.71.0"}
+OCI = "application/vnd.oci.image"
+CREATED = "2025-01-01T00:00:00Z"
 
 
-def _pip_install(target, *arguments):
-    options = ["--quiet", "--no-deps", "--only-binary=:all:", "--python-version=3.12", f"--target={target}"]
-    subprocess.run([sys.executable, "-m", "pip", "install", "--no-compile", *options, *arguments], check=True)
+@dataclass(frozen=True)
+class Blob:
+    sha256: str
+    content: bytes | Path
+
+    @classmethod
+    def of(cls, content):
+        return cls(hashlib.sha256(content).hexdigest(), content)
+
+    @property
+    def digest(self):
+        return f"sha256:{self.sha256}"
+
+    @property
+    def name(self):
+        return f"blobs/sha256/{self.sha256}"
+
+    def descriptor(self, kind):
+        size = len(self.content) if isinstance(self.content, bytes) else self.content.stat().st_size
+        return {"mediaType": f"{OCI}.{kind}", "digest": self.digest, "size": size}
 
 
-def _write_loadable(root, path):
-    """An archive for `docker load`. `docker import` would spend most of a minute on gzip in every run."""
-    layer = path.with_name("layer.tar")
-    subprocess.run(["tar", "-c", "--numeric-owner", "-f", layer, "-C", root, "."], check=True)
-    with layer.open("rb") as file:
-        digest = f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
-    machine = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
-    documents = {
-        "config.json": {"architecture": machine, "os": "linux", "rootfs": {"type": "layers", "diff_ids": [digest]}},
-        "manifest.json": [{"Config": "config.json", "RepoTags": [ROOT_IMAGE], "Layers": [layer.name]}],
+def _json(document):
+    return json.dumps(document).encode()
+
+
+def _layer(files):
+    """The same bytes for the same files. Scripts are executable."""
+    folders = {str(folder) for name in files for folder in Path(name).parents[:-1]}
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as archive:
+        for name in sorted({*files, *folders}):
+            member, content = tarfile.TarInfo(name), files.get(name, "").encode()
+            member.type, member.size = tarfile.DIRTYPE if name in folders else tarfile.REGTYPE, len(content)
+            member.mode = 0o755 if name in folders or content.startswith(b"#!") else 0o644
+            archive.addfile(member, io.BytesIO(content))
+    return Blob.of(buffer.getvalue())
+
+
+def _release_files(release):
+    def script(module, call):
+        return f"#!/usr/bin/env python3\nfrom tensorrt_llm import {module}\n{module}.{call}\n"
+
+    copies = {
+        **{f"{SITE}/tensorrt_llm/{path.name}": path for path in (HERE / "doubles/tensorrt_llm").glob("*.py")},
+        f"{SITE}/tensorrt_llm/flags.py": HERE / "flags.py",
+        # The text comes from the CPU engine, under a name that the product's own copy can't shadow.
+        **{f"{SITE}/standin_cpu/{name}": assets.SERVER_PACKAGE / "cpu" / name for name in ("engine.py", "tensors.py")},
+        f"{SITE}/standin_cpu/convert.py": assets.PACKAGE / "compiler/cpu_convert.py",
+        "opt/tritonserver/backends/tensorrtllm/model.py": HERE / "backend.py",
+        "opt/nvidia/nvidia_entrypoint.sh": HERE / "nvidia_entrypoint.sh",
     }
-    for name, document in documents.items():
-        path.with_name(name).write_text(json.dumps(document))
-    subprocess.run(["tar", "-c", "--remove-files", "-f", path, "-C", path.parent, layer.name, *documents], check=True)
-
-
-def _make_root(folder):
-    folder.mkdir()
-    root = apt_base.unpack_root(folder, ["openmpi-bin", "openssh-client"])
-    for name in ("mpirun", "mpiexec"):
-        (root / "usr/bin" / name).symlink_to("orterun")
-    shutil.copytree(tools.conda_forge("python=3.12", "pip"), root / VENV, symlinks=True)
-    for unused in ("include", "share", "conda-meta", "man", "lib/python3.12/idlelib"):
-        shutil.rmtree(root / VENV / unused, ignore_errors=True)
-    _pip_install(root / SITE, "--require-hashes", f"--requirement={HERE}/requirements.txt")
-    _pip_install(folder / "wheel", "--require-hashes", f"--requirement={assets.SERVER_PACKAGE}/cpu/requirements.txt")
-    # The server finds its libraries three folders above bin/.
-    triton = Path(shutil.move(folder / "wheel/pytriton/tritonserver", root / "opt/tritonserver"))
-    shutil.move(folder / "wheel/nvidia_pytriton.libs", root / "nvidia_pytriton.libs")
-    shutil.copy(triton / "python_backend_stubs/3.12/triton_python_backend_stub", triton / "backends/python")
-    shutil.rmtree(triton / "python_backend_stubs")
-    (root / "usr/lib/libpython3.12.so.1.0").symlink_to(f"/{VENV}/lib/libpython3.12.so.1.0")
-    subprocess.run(["chroot", root, f"/{VENV}/bin/python3", "-m", "compileall", "-qq", "-j0", f"/{VENV}/lib"])
-    _write_loadable(root, folder / "image.tar")
-    for made in ("root", "wheel", "apt"):
-        shutil.rmtree(folder / made)
-
-
-def root_archive():
-    inputs = [(HERE / "requirements.txt").read_text(), apt_base.PACKAGES, inspect.getsource(_make_root)]
-    return tools.cached("standin", inputs, _make_root) / "image.tar"
-
-
-def _write(path, text, mode=0o644):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text)
-    path.chmod(mode)
-
-
-def _release_files(root, reference, name):
-    release = RELEASES[name]
-    contract = json.loads((reference / "upstream/contracts" / f"{release.contract}.json").read_text())
-    ignore = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(HERE / "doubles", root / SITE, ignore=ignore)
-    _write(root / SITE / "tensorrt_llm/contract.json", json.dumps(contract))
+    files = {name: path.read_text() for name, path in copies.items()}
+    files[f"{SITE}/tensorrt_llm/contract"] = release.contract
     versions = {"tensorrt_llm": "{}.{}.0".format(*release.tensorrt_llm), "tensorrt": release.tensorrt}
     for package, version in versions.items():
-        _write(root / SITE / f"{package}-{version}.dist-info/METADATA", f"Name: {package}\nVersion: {version}\n")
-    # The text comes from the CPU engine, under a name that the product's own copy can't shadow.
-    for module in ("engine.py", "tensors.py"):
-        _write(root / SITE / "standin_cpu" / module, (assets.SERVER_PACKAGE / "cpu" / module).read_text())
-    _write(root / SITE / "standin_cpu/convert.py", (assets.PACKAGE / "compiler/cpu_convert.py").read_text())
+        files[f"{SITE}/{package}-{version}.dist-info/METADATA"] = f"Name: {package}\nVersion: {version}\n"
+    for family in flags.FAMILIES:
+        path = f"{release.converters.lstrip('/')}/{family}/convert_checkpoint.py"
+        files[path] = script("convert", f"converter({family!r})")
+    files["app/examples/quantization/quantize.py"] = script("convert", "quantize()")
+    files[f"{VENV}/bin/trtllm-build"] = script("build", "main()")
+    if release.name >= "25.05":
+        files["app/examples/generate_xgrammar_tokenizer_info.py"] = script("grammar", "main()")
+    for model, template in templates_of(release.contract).items():
+        folder, code = f"app/all_models/inflight_batcher_llm/{model}", HERE / "models" / model / "model.py"
+        files[f"{folder}/config.pbtxt"] = template
+        files |= {f"{folder}/1/model.py": code.read_text()} if code.exists() else {f"{folder}/1/.tmp": ""}
+    return files
 
-    def script(path, module, call):
-        _write(root / path.lstrip("/"), f"#!/usr/bin/env python3\nfrom tensorrt_llm import {module}\n{call}\n", 0o755)
 
-    for family in FAMILIES:
-        script(f"{release.converters}/{family}/convert_checkpoint.py", "convert", f"convert.converter({family!r})")
-    script("app/examples/quantization/quantize.py", "convert", "convert.quantize()")
-    script(f"{VENV}/bin/trtllm-build", "build", "build.main()")
-    if name >= "25.05":
-        script("app/examples/generate_xgrammar_tokenizer_info.py", "grammar", "grammar.main()")
-    models = root / "app/all_models/inflight_batcher_llm"
-    for template in (reference / "upstream/templates" / release.contract).glob("*/config.pbtxt"):
-        model = template.parent.name
-        _write(models / model / "config.pbtxt", template.read_text())
-        code = HERE / "models" / model / "model.py"
-        _write(
-            models / model / "1" / ("model.py" if code.exists() else ".tmp"), code.read_text() if code.exists() else ""
-        )
-    _write(root / "opt/tritonserver/backends/tensorrtllm/model.py", (HERE / "backend.py").read_text())
-    _write(root / "opt/nvidia/nvidia_entrypoint.sh", (HERE / "nvidia_entrypoint.sh").read_text(), 0o755)
-    return {
-        "NVIDIA_TRITON_SERVER_VERSION": name,
-        "TRITON_SERVER_VERSION": contract["versions"]["triton"],
+def _settings(release):
+    variables = {
+        "NVIDIA_TRITON_SERVER_VERSION": release.name,
+        "TRITON_SERVER_VERSION": TRITON_VERSIONS[release.contract],
         "CUDA_VERSION": f"{release.cuda}.0",
         # Otherwise every MPI_Init spends a second looking for network fabrics.
         "OMPI_MCA_pml": "ob1",
         "OMPI_MCA_btl": "self,vader",
+        # Each worker takes seconds to start. The tests of the gateway ask for several.
+        "TRTBAKE_WORKERS": "1",
         "PATH": f"/opt/tritonserver/bin:/{VENV}/bin:{apt_base.PATH}",
+    }
+    return {
+        "Env": [f"{name}={value}" for name, value in variables.items()],
+        "WorkingDir": "/opt/tritonserver",
+        "Entrypoint": ["/opt/nvidia/nvidia_entrypoint.sh"],
     }
 
 
-def build_standin(docker, reference, release):
-    name = f"localhost/standin-tritonserver:{release}"
-    if docker.run("image", "inspect", ROOT_IMAGE, check=False).returncode:
-        docker("load", "--input", root_archive())
-    with tempfile.TemporaryDirectory() as context:
-        variables = _release_files(Path(context, "root"), reference, release)
-        lines = [f"FROM {ROOT_IMAGE}", "COPY root /", *(f"ENV {key}={value}" for key, value in variables.items())]
-        lines += ["WORKDIR /opt/tritonserver", 'ENTRYPOINT ["/opt/nvidia/nvidia_entrypoint.sh"]']
-        Path(context, "Dockerfile").write_text("\n".join(lines))
-        docker("build", "--quiet", "--tag", name, context, env={"BUILDX_NO_DEFAULT_ATTESTATIONS": "1"})
+def _archive_files(name, layers, settings):
+    """An OCI layout for the containerd store, with the manifest.json that the classic store reads."""
+    document = {
+        "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
+        "os": "linux",
+        "created": CREATED,
+        "config": settings,
+        "rootfs": {"type": "layers", "diff_ids": [layer.digest for layer in layers]},
+        "history": [{"created": CREATED, "created_by": f"stand-in layer {n + 1}"} for n in range(len(layers))],
+    }
+    config = Blob.of(_json(document))
+    parts = {
+        "config": config.descriptor("config.v1+json"),
+        "layers": [one.descriptor("layer.v1.tar") for one in layers],
+    }
+    manifest = Blob.of(_json({"schemaVersion": 2, "mediaType": f"{OCI}.manifest.v1+json", **parts}))
+    listed = manifest.descriptor("manifest.v1+json") | {"annotations": {"io.containerd.image.name": name}}
+    return {
+        "oci-layout": _json({"imageLayoutVersion": "1.0.0"}),
+        "index.json": _json({"schemaVersion": 2, "manifests": [listed]}),
+        "manifest.json": _json([{"Config": config.name, "RepoTags": [name], "Layers": [one.name for one in layers]}]),
+        **{blob.name: blob.content for blob in (manifest, config, *layers)},
+    }
+
+
+def _load(docker, files):
+    """Stream the archive, so that the root layer is not copied on disk first."""
+    program = shutil.which("docker", path=docker.environment["PATH"])
+    with tempfile.TemporaryFile("w+") as log:
+        streams = {"stdin": subprocess.PIPE, "stdout": log, "stderr": log}
+        with (
+            subprocess.Popen([program, "load"], env=docker.environment, **streams) as loading,
+            tarfile.open(fileobj=loading.stdin, mode="w|", bufsize=1 << 20, copybufsize=1 << 20) as archive,
+        ):
+            for name, content in files.items():
+                with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file:
+                    member = tarfile.TarInfo(name)
+                    member.size = file.seek(0, io.SEEK_END)
+                    file.seek(0)
+                    archive.addfile(member, file)
+        log.seek(0)
+        # The containerd store reports a layer that it can't unpack, and exits 0.
+        assert "error" not in (said := log.read()).lower() and loading.returncode == 0, said
+
+
+def _loaded(docker):
+    """The layers of each stand-in that the daemon has, by its name."""
+    names = docker("image", "ls", "--format={{.Repository}}:{{.Tag}}", REPOSITORY).split()
+    return {name: docker.inspect(name)["RootFS"]["Layers"] for name in names if not name.endswith(":<none>")}
+
+
+def build_standin(docker, release="25.08"):
+    """Give the daemon this release's stand-in unless it has it, and return its name."""
+    name, settings = f"{REPOSITORY}:{release}", _settings(RELEASES[release])
+    path, sha256 = root_layer()
+    # The fillers come first, so that a file is found without a search through all of them.
+    shared = [*(_layer({f"var/standin/{n}": ""}) for n in range(LAYERS - 2)), Blob(sha256, path)]
+    # With the settings in a layer, the layers alone tell whether a loaded image is this one.
+    layers = [*shared, _layer({**_release_files(RELEASES[release]), "var/standin/settings": json.dumps(settings)})]
+    digests = [layer.digest for layer in layers]
+    with FileLock(docker.folder / "standin.lock"):
+        loaded = _loaded(docker)
+        if loaded.get(name) != digests:
+            files = _archive_files(name, layers, settings)
+            if any(other[:-1] == digests[:-1] for other in loaded.values()):
+                files = {key: value for key, value in files.items() if key not in {layer.name for layer in shared}}
+            _load(docker, files)
     return name

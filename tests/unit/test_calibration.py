@@ -4,9 +4,9 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from trtbake.compiler.calibration import write_samples
+from trtbake.compiler.program.calibration import write_samples
 from trtbake.errors import Refused
-from trtbake.model import calibration
+from trtbake.recipe import calibration
 
 TEXTS = ["één, two", "three"]
 

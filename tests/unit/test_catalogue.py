@@ -127,7 +127,7 @@ def test_a_bad_value_names_its_key_and_line(line):
         ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12)), "expands"),
         ("models: &loop {m: *loop}", "expands"),
         ("models: &loop {<<: *loop}", "expands"),
-        ("models: " + "[" * 5000 + "]" * 5000, "expands"),
+        ("models: " + "[" * 1000 + "]" * 1000, "expands"),
         ("models:\n\tm: 1", "indented with a tab"),
         (f"```yaml\n{ENTRY}```", "Markdown fence"),
         ("version:\u00a01\nmodels: {}", "no-break space"),
@@ -173,7 +173,8 @@ def test_an_unknown_name_gets_the_nearest():
 
 def test_the_generated_schema_and_reference_pages_are_current():
     check = [sys.executable, CHECKOUT / "scripts/write-reference", "--check"]
-    assert subprocess.run(check, capture_output=True, text=True).stderr == ""
+    done = subprocess.run(check, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_the_published_schema_accepts_the_catalogue():

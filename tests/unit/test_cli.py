@@ -8,13 +8,14 @@ import sys
 
 import pytest
 
+from lab.planning import published_folder
 from lab.services import free_port
 from lab.tiny_model import tiny_model
 from lab.tools import CHECKOUT
 from standin import gpu
 from trtbake import progress
-from trtbake.cache import entries
-from trtbake.cli.failures import explained
+from trtbake.cache import exclusively, existing, get_or_make
+from trtbake.failures import explained
 
 
 def test_help_imports_no_heavy_library():
@@ -35,8 +36,8 @@ def test_init_then_list(project):
     assert "already exists" in project.run("init", expect=2).stderr
 
 
-def test_a_plan_from_config_json_alone_shows_the_bar_the_choices_and_the_commands(project, reference):
-    source = reference / "model-configs/Llama-3.1-8B-Instruct"
+def test_a_plan_from_config_json_alone_shows_the_bar_the_choices_and_the_commands(project):
+    source = published_folder(project.folder / "llama", "Llama-3.1-8B-Instruct")
     shown = project.write({"m": {"source": source, "gpu": "l4", "max_batch_size": 8}}).run("plan").stdout
     assert re.search(r"\[W+A+K+\.+\] 21\.7 GiB", shown)
     for part in (
@@ -98,11 +99,11 @@ def test_a_remote_daemon_is_refused_before_it_is_contacted(project):
 
 def test_prune_keeps_what_is_recent_and_what_a_build_holds(project, cache):
     for key in ("old", "busy", "recent"):
-        entries.get_or_make("engines", key, lambda folder: (folder / "rank0.engine").write_bytes(b"x" * 2000))
+        get_or_make("engines", key, lambda folder: (folder / "rank0.engine").write_bytes(b"x" * 2000))
     for key in ("old", "busy"):
         os.utime(cache / "engines" / key, (0, 0))
     assert project.run("cache").stdout.count("2.0 kB") == 3
-    with entries.exclusively("engines", "busy"):
+    with exclusively("engines", "busy"):
         assert project.run("cache", "prune").stdout.split() == ["engines", "old"]
     project.run("cache", "prune", "--all")
     assert list((cache / "engines").iterdir()) == []
@@ -114,9 +115,9 @@ def test_an_entry_that_fails_half_way_never_appears(cache):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with pytest.raises(OSError) as raised:
-        entries.get_or_make("engines", "key", fail)
+        get_or_make("engines", "key", fail)
     assert "the disk is full" in str(explained(raised.value))
-    assert entries.existing("engines", "key") is None
+    assert existing("engines", "key") is None
 
 
 class Terminal(io.StringIO):
@@ -140,7 +141,7 @@ def test_progress_is_a_bar_on_a_terminal_and_lines_elsewhere(monkeypatch, stream
 
 def test_a_hangup_that_nohup_ignores_stays_ignored():
     code = (
-        "import signal; from trtbake.cli.failures import run_reporting_failures as run; "
+        "import signal; from trtbake.failures import run_reporting_failures as run; "
         "run(lambda: (signal.raise_signal(signal.SIGHUP), print('alive')))"
     )
     options = {"env": {**os.environ, "PYTHONPATH": f"{CHECKOUT}/src"}, "capture_output": True, "text": True}

@@ -3,11 +3,13 @@ import shlex
 
 import pytest
 
-from lab.planning import flags_of, model_of, plan_of, published, with_config
+from lab.planning import call_of, catalogue_plan, catalogue_recipes, flags_of, plan_of, published, with_config
 from lab.tiny_model import CONFIG, family
-from lab.tools import CHECKOUT
-from trtbake.plan.planner import make_plans
-from trtbake.recipe import catalogue
+from standin import flags
+from trtbake.model.architectures import ARCHITECTURES
+from trtbake.recipe.schema import QUANTIZATIONS
+from trtbake.toolchains.trtllm.families import SUPPORT
+from trtbake.toolchains.trtllm.methods import METHODS
 from trtbake.toolchains.trtllm.probe import unknown_arguments
 
 # The tutorial's value, ours, and why they differ. None is a flag that is left out.
@@ -24,31 +26,17 @@ DIFFERENCES = {
     "--multiple_profiles": (None, "enable", "NVIDIA's guide recommends it always"),
 }
 FOLDERS = ("--model_dir", "--output_dir", "--checkpoint_dir")
-CONFIGS_OF_THE_CATALOGUE = {
-    "llama3-8b-trt": "Llama-3.1-8B-Instruct",
-    "llama3-8b-fp8": "Llama-3.1-8B-Instruct",
-    "llama3-70b": "Llama-3.1-70B-Instruct",
-    "llama2-7b": "Llama-2-7b-hf",
-    "codellama-34b": "CodeLlama-34b-Instruct-hf",
-    "mixtral-8x7b": "Mixtral-8x7B-Instruct-v0.1",
-    "qwen2.5-7b-int4": "Qwen2.5-7B-Instruct",
-}
 
 
-def catalogue_plan(reference, name):
-    recipe = catalogue.load(CHECKOUT / "models.yaml").recipes[name]
-    return make_plans(recipe, model_of(published(reference, CONFIGS_OF_THE_CATALOGUE[name])))[0]
-
-
-@pytest.mark.parametrize("name", CONFIGS_OF_THE_CATALOGUE)
-def test_the_catalogue_is_accepted_without_a_warning(reference, name):
-    assert catalogue_plan(reference, name).problems == ()
+@pytest.mark.parametrize("name", catalogue_recipes())
+def test_the_catalogue_is_accepted_without_a_warning(name):
+    assert catalogue_plan(name).problems == ()
 
 
 def test_qwen_int4_matches_the_tutorial_that_works_on_real_hardware(reference):
     (tutorial,) = [text for path in (reference / "tutorials").iterdir() if "AKS" in (text := path.read_text())]
     lines = re.findall(r"^run (python3 /app/examples.*|trtllm-build .*)", tutorial.replace("\\\n", ""), re.M)
-    steps = catalogue_plan(reference, "qwen2.5-7b-int4").accepted.steps
+    steps = catalogue_plan("qwen2.5-7b-int4").accepted.steps
     found = {}
     for theirs, ours in zip(map(shlex.split, lines), (step.command for step in steps), strict=True):
         assert tuple(theirs[:2]) == ours[:2]
@@ -58,8 +46,8 @@ def test_qwen_int4_matches_the_tutorial_that_works_on_real_hardware(reference):
     assert found == {flag: row[:2] for flag, row in DIFFERENCES.items()}
 
 
-def test_the_split_is_made_at_conversion_and_every_limit_is_passed(reference):
-    convert, build = (flags_of(step.command) for step in catalogue_plan(reference, "llama3-70b").accepted.steps)
+def test_the_split_is_made_at_conversion_and_every_limit_is_passed():
+    convert, build = (flags_of(step.command) for step in catalogue_plan("llama3-70b").accepted.steps)
     assert (convert["--tp_size"], convert["--pp_size"], build["--workers"]) == ("2", "2", "4")
     assert {"--max_batch_size", "--max_seq_len", "--max_num_tokens", "--max_input_len"} <= build.keys()
 
@@ -78,10 +66,44 @@ def test_converters_that_would_load_onto_the_gpu_are_kept_on_the_cpu(architectur
     assert "--load_model_on_cpu" in plan_of(documents).accepted.steps[0].command
 
 
-def test_a_modelopt_export_is_known_by_its_second_file_and_is_not_calibrated(reference):
-    design = plan_of(published(reference, "Llama-3.1-70B-Instruct-FP8"), tensor_parallel=2).accepted
+def test_a_modelopt_export_is_known_by_its_second_file_and_is_not_calibrated():
+    design = plan_of(published("Llama-3.1-70B-Instruct-FP8"), tensor_parallel=2).accepted
     assert {"--use_fp8", "--fp8_kv_cache"} <= set(design.steps[0].command)
     assert (design.calibration, design.memory.kv_bytes_per_token_all_ranks) == (None, 160 * 1024)
+
+
+def test_the_toolchain_knows_every_quantization_and_architecture_that_an_entry_may_name():
+    assert set(QUANTIZATIONS) == set(METHODS)
+    assert set(SUPPORT) == set(ARCHITECTURES)
+
+
+def accepted_steps(architecture, release):
+    """The steps of a tiny model, over every precision and a few splits."""
+    documents = with_config({"config.json": CONFIG}, **family(architecture, "any"), head_dim=64)
+    documents = with_config(documents, num_local_experts=4 if re.search("(?i)moe|mixtral", architecture) else None)
+    choices = [{"quantization": name, "gpu": "b200" if name == "nvfp4" else "h100"} for name in QUANTIZATIONS]
+    choices += [{}, {"kv_cache_dtype": "fp8"}, {"kv_cache_dtype": "int8"}]
+    choices += [{"tensor_parallel": 2}, {"pipeline_parallel": 2}]
+    plans = [plan_of(documents, triton=release, **choice) for choice in choices]
+    return [step for plan in plans if plan.ok for step in plan.accepted.steps]
+
+
+@pytest.mark.parametrize("contract", flags.CONTRACTS)
+@pytest.mark.parametrize("converter", flags.FAMILIES)
+def test_the_probe_accepts_each_familys_commands_by_the_help_of_the_stand_ins_tools(converter, contract):
+    helps = {tool: flags.parser(tool, contract).format_help() for tool in flags.TOOLS}
+    architectures = [name for name, support in SUPPORT.items() if support.family == converter]
+    calls = {call_of(step.command) for name in architectures for step in accepted_steps(name, contract)}
+    assert {tool for tool, _ in calls} == {f"{converter}/convert_checkpoint.py", "quantize.py", "trtllm-build"}
+    for tool, arguments in calls:
+        assert list(unknown_arguments(arguments, helps[tool])) == [], tool
+
+
+def test_choices_that_are_printed_as_members_of_an_enum_are_still_checked():
+    text = flags.parser("gemma/convert_checkpoint.py", "25.08").format_help()
+    assert "{CheckpointType.jax,CheckpointType.keras,CheckpointType.torch,CheckpointType.hf}" in text
+    reasons = [reason for value in ("hf", "gguf") for reason, _ in unknown_arguments(["--ckpt-type", value], text)]
+    assert reasons == ["does not take `gguf` for --ckpt-type"]
 
 
 HELP = """usage: tool [-h] [--dtype {auto,float16}] [--precision [{int8,int4}]] [--model-dir DIR]

@@ -7,9 +7,9 @@ from safetensors.numpy import load_file, save_file
 from lab.planning import plan_of
 from lab.scenarios import RECORDED
 from lab.tiny_model import tiny_model
+from trtbake.bake.staging import staged_config
 from trtbake.compiler.cpu_convert import convert
-from trtbake.engine.staging import staged_config
-from trtbake_server.cpu.engine import Engine, Generation
+from trtbake_server.cpu.engine import CpuGenerator, Generation
 
 
 def greedy(folder, prompt, weight_type="float32"):
@@ -18,7 +18,7 @@ def greedy(folder, prompt, weight_type="float32"):
     assert plan.ok
     (folder / "config.json").write_text(json.dumps(staged_config(plan.target)))
     convert(folder, folder / "engine", weight_type)
-    engine = Engine(str(folder / "engine"), concurrency=1)
+    engine = CpuGenerator(str(folder / "engine"), concurrency=1)
     return engine.generate(Generation(prompt, RECORDED["new_tokens"]), lambda token: True)
 
 

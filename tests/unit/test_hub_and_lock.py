@@ -7,6 +7,7 @@ import httpx2
 import pytest
 
 from lab.hub import GOOD_TOKEN, STRANGERS_TOKEN
+from lab.planning import published_folder
 from lab.services import free_port
 from lab.tiny_model import tiny_model
 from trtbake.errors import TrtbakeError
@@ -118,12 +119,12 @@ def test_a_gated_model_tells_three_causes_apart(project, hub, model, token, mess
 
 def test_passing_faults_are_retried(project, hub, model):
     hub.faults = [429, 503]
-    assert project.run("plan").stderr.count("trying again") == 2
+    assert project.run("plan").stderr.count("Trying again") == 2
 
 
 def test_time_outs_are_retried_with_backoff_and_then_explained(monkeypatch):
     waits = []
-    monkeypatch.setattr(hub_errors.time, "sleep", waits.append)
+    monkeypatch.setattr("time.sleep", waits.append)
 
     def request():
         raise httpx2.ReadTimeout("timed out")
@@ -153,8 +154,8 @@ def test_plan_prints_json_for_a_catalogue_that_does_not_load(project):
     assert printed["problems"][0]["fix"] == "Did you mean `registry`?"
 
 
-def test_add_takes_a_url_and_finds_settings_that_fit(project, hub, reference):
-    hub.publish("meta/Llama-3.1-70B", reference / "model-configs/Llama-3.1-70B-Instruct")
+def test_add_takes_a_url_and_finds_settings_that_fit(project, hub, tmp_path):
+    hub.publish("meta/Llama-3.1-70B", published_folder(tmp_path / "llama", "Llama-3.1-70B-Instruct"))
     name = project.run("add", "https://huggingface.co/meta/Llama-3.1-70B", "--gpu", "H100").stdout.strip()
     assert name == "llama-3-1-70b"
     (item,) = project.plan(name)

@@ -4,8 +4,9 @@ import pytest
 
 from lab.planning import model_of, published, recipe_of
 from lab.tools import CHECKOUT
-from trtbake.plan.gpu_choice import listed_gpus
-from trtbake.plan.plan import Limits, Target
+from trtbake.recipe.gpu_choice import listed_gpus
+from trtbake.toolchains.choice import toolchain_for
+from trtbake.toolchains.design import Limits, Target
 from trtbake.toolchains.trtllm.memory import estimate, step_activations
 
 LLAMA3, LLAMA31 = "Meta-Llama-3-8B-Instruct", "Llama-3.1-8B-Instruct"
@@ -27,9 +28,9 @@ LOGS = [
 
 
 @pytest.mark.parametrize(("report", "model", "settings", "limits", "quantity", "logged", "tolerance"), LOGS)
-def test_the_docs_state_the_error(reference, report, model, settings, limits, quantity, logged, tolerance):
+def test_the_docs_state_the_error(report, model, settings, limits, quantity, logged, tolerance):
     recipe = recipe_of(**settings)
-    target = Target(recipe, listed_gpus(recipe)[0], model_of(published(reference, model)))
+    target = Target(recipe, listed_gpus(recipe)[0], model_of(published(model)), toolchain_for(recipe))
     estimated = QUANTITIES[quantity](target, limits)
     assert estimated == pytest.approx(logged, rel=tolerance)
     row = f"| {quantity} | {logged:,} | {estimated:,.0f} | {estimated / logged - 1:+.1%} |"

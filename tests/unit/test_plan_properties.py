@@ -1,24 +1,26 @@
 """Seeded properties of the planner, over real models, every GPU, every release and random settings."""
 
-import json
 from dataclasses import replace
 from functools import cache
 
-import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from lab.planning import errors_of, flags_of, model_of, published, recipe_of
+from lab import dimensions
+from lab.planning import call_of, errors_of, flags_of, model_of, published, recipe_of
 from lab.scenarios import RECORDED
 from lab.tiny_model import CONFIG
-from trtbake.facts.gpus import GPUS
-from trtbake.facts.quantization import METHODS
-from trtbake.facts.releases import RELEASES
+from standin.flags import options, parser
+from standin.templates import required_placeholders
 from trtbake.plan.planner import make_plans
+from trtbake.recipe.gpus import GPUS
+from trtbake.toolchains.trtllm.methods import METHODS
+from trtbake.toolchains.trtllm.releases import RELEASES
 
 seeded = settings(
     max_examples=600, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
+cached_parser = cache(parser)
 choose = st.sampled_from
 VALUES = {
     "gpu": choose(list(GPUS)),
@@ -52,20 +54,17 @@ def entries(draw):
     return {key: draw(VALUES[key]) for key in keys}
 
 
-@pytest.fixture(scope="module")
-def models(reference):
-    """Draws a model's JSON files."""
-    real = [published(reference, path.name) for path in sorted((reference / "model-configs").glob("*/"))]
-    defaults = [{"config.json": row["config"]} for row in RECORDED["counts"].values()]
-    quantized = [
-        {"config.json": {**CONFIG, "quantization_config": {"quant_method": m}}} for m in ("awq", "gptq", "fbgemm_fp8")
+# A model's JSON files.
+MODELS = choose(
+    [
+        *map(published, dimensions.MODELS),
+        *({"config.json": row["config"]} for row in RECORDED["counts"].values()),
+        *(
+            {"config.json": {**CONFIG, "quantization_config": {"quant_method": m}}}
+            for m in ("awq", "gptq", "fbgemm_fp8")
+        ),
     ]
-    return lambda data: data.draw(choose([*real, *defaults, *quantized]))
-
-
-@pytest.fixture(scope="module")
-def contracts(reference):
-    return cache(lambda name: json.loads((reference / f"upstream/contracts/{name}.json").read_text()))
+)
 
 
 def plan(documents, entry, version="0"):
@@ -79,33 +78,26 @@ def cured(documents, entry):
 
 
 @seeded
-@given(data=st.data(), entry=entries())
-def test_an_accepted_plan_keeps_to_its_releases_contract(models, contracts, data, entry):
-    documents = models(data)
+@given(documents=MODELS, entry=entries())
+def test_an_accepted_plan_keeps_to_its_releases_contract(documents, entry):
     if not (made := plan(documents, cured(documents, entry))).ok:
         return
-    contract = contracts(RELEASES[made.target.settings.triton].contract)
+    contract = RELEASES[made.target.settings.triton].contract
     for step in made.accepted.steps:
-        program = step.command[step.command[0] == "python3"]
-        (tool,) = [flags for name, flags in contract["tools"].items() if f"/{program}".endswith(f"/{name}")]
-        flags = flags_of(step.command)
-        assert len(flags) == sum(word.startswith("--") for word in step.command), "a flag is passed twice"
-        assert {flag for flag, row in tool.items() if row.get("required")} <= flags.keys()
-        for flag, value in flags.items():
-            assert not tool[flag].get("uncertain")
-            assert tool[flag]["takes_value"] == (value is not None)
-            assert not tool[flag]["choices"] or value in tool[flag]["choices"]
-            assert tool[flag]["type"] != "int" or int(value) > 0
-    for template in contract["templates"].values():
-        required = {name for name, row in template["placeholders"].items() if row["required"]}
-        assert required <= made.accepted.triton_parameters.keys()
+        tool, arguments = call_of(step.command)
+        given, known = flags_of(arguments), options(tool, contract)
+        assert len(given) == sum(word.startswith("--") for word in arguments), "a flag is passed twice"
+        assert given.keys() <= {names.split()[0] for names in known}, "argparse would also take a shortened flag"
+        # This exits on a wrong choice or type, on a value too many or too few, and without a required flag.
+        cached_parser(tool, contract).parse_args(arguments)
+        assert all(int(value) > 0 for value in given.values() if value and value.lstrip("-").isdigit())
+    assert required_placeholders(contract) <= made.accepted.triton_parameters.keys()
     assert made.accepted.memory.kv_cache_tokens >= made.accepted.limits.max_seq_len
 
 
 @seeded
-@given(data=st.data(), entry=entries())
-def test_every_suggested_fix_is_accepted(models, data, entry):
-    documents = models(data)
+@given(documents=MODELS, entry=entries())
+def test_every_suggested_fix_is_accepted(documents, entry):
     errors = errors_of(plan(documents, entry))
     if any(error.field == "source" for error in errors):
         return  # No setting cures the model itself.
@@ -124,9 +116,8 @@ def compiler_input(made):
 
 
 @seeded
-@given(data=st.data(), entry=entries(), key=choose([*VALUES, "files", "base"]))
-def test_the_engine_key_changes_exactly_when_the_compilers_input_does(models, data, entry, key):
-    documents = models(data)
+@given(documents=MODELS, data=st.data(), entry=entries(), key=choose([*VALUES, "files", "base"]))
+def test_the_engine_key_changes_exactly_when_the_compilers_input_does(documents, data, entry, key):
     entry = cured(documents, entry)
     before = plan(documents, entry)
     if key in VALUES:

@@ -6,7 +6,7 @@ from lab import tools
 from lab.tiny_model import tiny_model
 from trtbake.image import render
 from trtbake.recipe import catalogue
-from trtbake.recipe.pinning import Pinner
+from trtbake.recipe.pinning import PinResolver
 
 ENTRY = {"source": "org/model", "gpu": "h100"}
 
@@ -24,10 +24,11 @@ def test_every_entry_of_the_catalogue_is_rendered_and_passes_hadolint(project):
 
 
 def test_nothing_is_installed_into_the_base_and_one_base_compiles_and_serves():
-    text = (tools.CHECKOUT / "images/llama3-8b-trt/Dockerfile").read_text()
-    assert text.count("pip install") == text.count("--target /tools/lib") == 1
+    text = (tools.CHECKOUT / "images/llama3-8b-trt/Dockerfile").read_text().replace("\\\n", "")
+    installs = [line for line in text.splitlines() if "pip install" in line]
+    assert installs and all(line.count("pip install") == line.count("--target") for line in installs)
     assert "ARG RUNTIME_BASE_IMAGE=${BASE_IMAGE}\n" in text
-    assert "\nRUN" not in text.partition(" AS runtime")[2]
+    assert "\nRUN" not in text.split(" AS runtime")[1]
     for file in ("src/trtbake/requirements.txt", "entrypoint/trtbake_server/requirements.txt"):
         assert "tensorrt" not in (tools.CHECKOUT / file).read_text()
 
@@ -85,7 +86,7 @@ def test_a_context_holds_the_code_and_only_the_needed_files_of_a_folder(project)
 @pytest.mark.parametrize(("gpu", "devices"), [("h100", 2), ("cpu", 0)])
 def test_the_buildkit_variant_asks_for_the_gpu_in_both_stages_that_use_it(project, gpu, devices):
     recipe = catalogue.load(project.write({"a": {**ENTRY, "gpu": gpu}}).folder / "models.yaml").recipes["a"]
-    text = render.image_files(Pinner(recipe), with_device=True)["Dockerfile"]
+    text = render.image_files(PinResolver(recipe), with_device=True)["Dockerfile"]
     assert text.count("RUN --device=nvidia.com/gpu=all,required ") == devices
     assert text.startswith("# syntax=docker/dockerfile:1-labs") == bool(devices)
 

@@ -121,12 +121,12 @@ REFUSALS = {
 
 
 @pytest.mark.parametrize("case", REFUSALS)
-def test_a_refusal_names_a_setting_that_works(reference, case):
+def test_a_refusal_names_a_setting_that_works(case):
     name, settings, reason, change = REFUSALS[case]
-    (error,) = errors_of(plan_of(published(reference, name), **settings))
+    (error,) = errors_of(plan_of(published(name), **settings))
     assert reason in error.reason
     assert error.change == change
-    assert plan_of(published(reference, name), **settings | change).ok
+    assert plan_of(published(name), **settings | change).ok
 
 
 def quantized(**details):
@@ -175,21 +175,21 @@ def test_a_model_that_would_be_read_wrongly_is_refused(documents, settings, reas
     assert reason in error.reason
 
 
-def test_several_faults_are_cured_together(reference):
+def test_several_faults_are_cured_together():
     settings = {"gpu": "a100", "quantization": "fp8", "tensor_parallel": 8, "max_seq_len": "64k"}
-    errors = errors_of(plan_of(published(reference, QWEN), **settings))
+    errors = errors_of(plan_of(published(QWEN), **settings))
     assert [error.field for error in errors] == ["quantization", "tensor_parallel", "max_seq_len"]
     assert all(error.change == {"quantization": "int8", "tensor_parallel": 4, "max_seq_len": 32768} for error in errors)
 
 
-def test_the_models_own_type_is_kept_and_a_downcast_warns(reference):
-    own, forced = (plan_of(published(reference, QWEN), dtype=dtype) for dtype in (None, "fp16"))
+def test_the_models_own_type_is_kept_and_a_downcast_warns():
+    own, forced = (plan_of(published(QWEN), dtype=dtype) for dtype in (None, "fp16"))
     assert (own.accepted.precision.dtype, own.problems) == ("bfloat16", ())
     assert [(problem.severity, problem.field) for problem in forced.problems] == [("warning", "dtype")]
 
 
-def test_chosen_limits_fit_and_a_small_model_shows_where_the_memory_goes(reference):
-    large, small = (plan_of(published(reference, LLAMA), gpu=gpu).accepted for gpu in ("h100", "l4"))
+def test_chosen_limits_fit_and_a_small_model_shows_where_the_memory_goes():
+    large, small = (plan_of(published(LLAMA), gpu=gpu).accepted for gpu in ("h100", "l4"))
     assert large.limits.max_seq_len == 131072
     assert 8192 <= small.limits.max_seq_len <= small.memory.kv_cache_tokens < 131072
     assert small.limits.max_batch_size < large.limits.max_batch_size
@@ -198,8 +198,8 @@ def test_chosen_limits_fit_and_a_small_model_shows_where_the_memory_goes(referen
     assert tiny.triton_parameters["kv_cache_free_gpu_mem_fraction"] == "0.5"
 
 
-def test_the_images_of_one_list_share_their_limits(reference):
-    documents = published(reference, LLAMA)
+def test_the_images_of_one_list_share_their_limits():
+    documents = published(LLAMA)
     plans = make_plans(recipe_of(gpu=["h100", "l4"]), model_of(documents))
     assert plans[0].accepted.limits == plans[1].accepted.limits == plan_of(documents, gpu="l4").accepted.limits
 
@@ -216,10 +216,8 @@ def test_the_images_of_one_list_share_their_limits(reference):
         ({"kv_cache_dtype": "int8"}, False, False),
     ],
 )
-def test_long_prompts_are_chunked_where_the_engine_can_and_fit_one_step_elsewhere(
-    reference, settings, paged, fp8_attention
-):
-    design = plan_of(published(reference, QWEN), max_seq_len="32k", **settings).accepted
+def test_long_prompts_are_chunked_where_the_engine_can_and_fit_one_step_elsewhere(settings, paged, fp8_attention):
+    design = plan_of(published(QWEN), max_seq_len="32k", **settings).accepted
     flags = flags_of(design.steps[1].command)
     assert (flags["--use_paged_context_fmha"] == "enable") == paged
     assert (flags["--use_fp8_context_fmha"] == "enable") == fp8_attention
@@ -227,11 +225,9 @@ def test_long_prompts_are_chunked_where_the_engine_can_and_fit_one_step_elsewher
     assert (design.max_prompt_tokens, design.limits.max_num_tokens) == (32767, 8192 if paged else 32768)
 
 
-def test_the_attention_window_is_the_models_own_and_never_less(reference):
+def test_the_attention_window_is_the_models_own_and_never_less():
     def window(name, **settings):
-        return plan_of(published(reference, name), **settings).accepted.triton_parameters.get(
-            "max_attention_window_size"
-        )
+        return plan_of(published(name), **settings).accepted.triton_parameters.get("max_attention_window_size")
 
     assert (window(GEMMA), window(GEMMA, max_seq_len=4096), window(QWEN), window(LLAMA)) == (
         "4096,8192",

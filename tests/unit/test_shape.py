@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -5,23 +6,55 @@ import pytest
 from lab.planning import plan_of, published, with_config
 from lab.scenarios import RECORDED
 from lab.tiny_model import CONFIG
-from trtbake.engine.staging import staged_config
-from trtbake.facts.architectures import ARCHITECTURES
+from trtbake.bake.staging import staged_config
+from trtbake.model.architectures import ARCHITECTURES
 from trtbake.model.shape import read_shape
 from trtbake.model.snapshot import BadModel
 
+# Parameters, and KiB of a 16-bit cache for each token. The counts are the Hub's, except that Llama 2's leaves out
+# 2,048 rotary buffers, and that those of the FP8 export and of Phi-3 are computed from config.json.
+FIGURES = {
+    "Llama-2-7b-hf": (6_738_415_616, 512),
+    "CodeLlama-34b-Instruct-hf": (33_743_970_304, 192),
+    "Meta-Llama-3-8B-Instruct": (8_030_261_248, 128),
+    "Llama-3.1-8B-Instruct": (8_030_261_248, 128),
+    "Llama-3.1-70B-Instruct": (70_553_706_496, 320),
+    "Llama-3.1-70B-Instruct-FP8": (70_553_706_496, 320),
+    "Mixtral-8x7B-Instruct-v0.1": (46_702_792_704, 128),
+    "Qwen2.5-7B-Instruct": (7_615_616_512, 56),
+    "Qwen2.5-72B": (72_706_203_648, 320),
+    "Qwen3-8B": (8_190_735_360, 144),
+    "gemma-2-2b-it": (2_614_341_888, 104),
+    "Phi-3-mini-128k-instruct": (3_821_079_552, 384),
+}
 
-def test_parameters_and_cache_sizes_equal_the_published_figures(reference):
-    table = re.findall(
-        r"^\| (\S+) \|.*\| ([\d,]{12,}) \| (\d+) \|$", (reference / "model-configs/SOURCES.md").read_text(), re.M
-    )
-    assert len(table) == 12
-    for name, parameters, kib_per_token in table:
-        # The table is for a 16-bit cache, so what says that a source is quantized is left out.
-        documents = {"config.json": published(reference, name)["config.json"]}
-        plan = plan_of(documents, gpu="b200", triton="26.07", tensor_parallel=2)
-        assert plan.target.shape.parameters == int(parameters.replace(",", "")), name
-        assert plan.accepted.memory.kv_bytes_per_token_all_ranks == int(kib_per_token) * 1024, name
+
+@pytest.mark.parametrize("name", FIGURES)
+def test_parameters_and_cache_sizes_equal_the_published_figures(name):
+    # The figure is for a 16-bit cache, so what says that a source is quantized is left out.
+    plan = plan_of({"config.json": published(name)["config.json"]}, gpu="b200", triton="26.07", tensor_parallel=2)
+    parameters, kib_per_token = FIGURES[name]
+    assert plan.target.shape.parameters == parameters
+    assert plan.accepted.memory.kv_bytes_per_token_all_ranks == kib_per_token * 1024
+
+
+def is_part_of(part, whole):
+    if not isinstance(part, dict):
+        return part == whole
+    return all(key in whole and is_part_of(value, whole[key]) for key, value in part.items())
+
+
+def test_the_tables_agree_with_the_published_files(reference):
+    sources = (reference / "model-configs/SOURCES.md").read_text()
+    rows = re.findall(r"^\| (\S+) \|.*\| ([\d,]{12,}) \| (\d+) \|$", sources, re.M)
+    assert {name: (int(count.replace(",", "")), int(kib)) for name, count, kib in rows} == FIGURES
+    for name in FIGURES:
+        paths = (reference / "model-configs" / name).glob("*.json")
+        ours, theirs = published(name), {path.name: json.loads(path.read_text()) for path in paths}
+        assert ours.keys() == theirs.keys() and is_part_of(ours, theirs), name
+        # Nothing that the tables leave out matters to a plan.
+        short, full = (plan_of(files, gpu="b200", triton="26.07", tensor_parallel=2) for files in (ours, theirs))
+        assert (short.design, short.problems) == (full.design, full.problems), name
 
 
 @pytest.mark.parametrize("model_type", RECORDED["counts"])
@@ -42,8 +75,8 @@ def test_copied_kv_heads_count_on_every_rank():
     assert sizes == [2048, 2048, 4096]
 
 
-def test_newer_keys_mean_the_same_and_are_staged_under_the_older_ones(reference):
-    older = published(reference, "Llama-3.1-8B-Instruct")
+def test_newer_keys_mean_the_same_and_are_staged_under_the_older_ones():
+    older = published("Llama-3.1-8B-Instruct")
     config = older["config.json"]
     rope = {**config["rope_scaling"], "rope_theta": config["rope_theta"]}
     newer = with_config(

@@ -4,13 +4,9 @@ from hypothesis import strategies as st
 
 from lab.planning import plan_of
 from lab.tiny_model import CONFIG
-from trtbake.bundle import templates
+from standin.templates import templates_of
 from trtbake.errors import ProblemsFound
-
-
-def nvidias(reference, release):
-    paths = (reference / "upstream/templates" / release).glob("*/config.pbtxt")
-    return {path.parent.name: path.read_text() for path in paths}
+from trtbake.toolchains import templates
 
 
 def planned(**settings):
@@ -23,8 +19,8 @@ def parameter(config, name):
 
 @pytest.mark.parametrize("release", ["25.01", "25.08", "26.07"])
 @pytest.mark.parametrize("streaming", [True, False])
-def test_nvidias_templates_are_filled_and_parse(reference, release, streaming):
-    filled = templates.fill_all(nvidias(reference, release), planned(max_batch_size=48, streaming=streaming))
+def test_each_releases_templates_are_filled_and_parse(release, streaming):
+    filled = templates.fill_all(templates_of(release), planned(max_batch_size=48, streaming=streaming))
     configs = {model: templates.parse(text) for model, text in filled.items()}
     assert [config.max_batch_size for config in configs.values()] == [48] * 5
     llm, preprocessing = configs["tensorrt_llm"], configs["preprocessing"]
@@ -49,10 +45,10 @@ def test_nvidias_templates_are_filled_and_parse(reference, release, streaming):
         ("triton_backend", {"tensorrt_llm"}),
     ],
 )
-def test_a_required_placeholder_that_is_left_over_names_file_and_key(reference, key, files):
+def test_a_required_placeholder_that_is_left_over_names_file_and_key(key, files):
     values = {name: value for name, value in planned().items() if name != key}
     with pytest.raises(ProblemsFound) as raised:
-        templates.fill_all(nvidias(reference, "26.07"), values)
+        templates.fill_all(templates_of("26.07"), values)
     assert {(p.location, p.field) for p in raised.value.problems} == {(f"{model}/config.pbtxt", key) for model in files}
 
 
@@ -70,7 +66,7 @@ def test_an_unquoted_value_must_be_one_word_of_the_right_type(value, reason):
         templates.fill_all({"m": "max_batch_size: ${size}"}, {"size": value})
 
 
-def test_a_misspelt_parameter_is_refused_instead_of_swallowed(reference):
+def test_a_misspelt_parameter_is_refused_instead_of_swallowed():
     asked = {"cuda_graphs_mode": "true"}
     with pytest.raises(ProblemsFound, match="Did you mean `cuda_graph_mode`"):
-        templates.fill_all(nvidias(reference, "25.08"), planned(triton_parameters=asked), asked)
+        templates.fill_all(templates_of("25.08"), planned(triton_parameters=asked), asked)

@@ -67,7 +67,7 @@ class Turns:
 _turns = Turns()
 
 
-class Engine:
+class CpuGenerator:
     def __init__(self, folder: str, *, concurrency: int, files: dict[str, Any] | None = None) -> None:
         # Each request has a worker of its own, so only a large machine has cores left to split one over.
         threads = max(len(os.sched_getaffinity(0)) // 4, 1)

@@ -10,7 +10,7 @@ from typing import Any
 import triton_python_backend_utils as backend
 
 from trtbake_server.cpu import tensors
-from trtbake_server.cpu.engine import Engine, Generation
+from trtbake_server.cpu.engine import CpuGenerator, Generation
 
 FINAL = backend.TRITONSERVER_RESPONSE_COMPLETE_FINAL
 # Fields of a generation, by the optional tensor that sets them.
@@ -49,7 +49,7 @@ class Llm:
         self.decoupled = backend.using_decoupled_model_transaction_policy(config)
         self.max_seq_len = int(parameters["max_seq_len"])
         self.vocabulary = len(json.loads(Path(parameters["gpt_model_path"], "vocabulary.json").read_text()))
-        self.engine = Engine(parameters["gpt_model_path"], concurrency=config["max_batch_size"])
+        self.engine = CpuGenerator(parameters["gpt_model_path"], concurrency=config["max_batch_size"])
         self.pool = ThreadPoolExecutor(config["max_batch_size"])
 
     def execute(self, requests: list[Any]) -> list[Any] | None:

@@ -4,18 +4,18 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
-from trtbake_server.board import Board, Phase
 from trtbake_server.gateway import metrics
 from trtbake_server.gateway.errors import ApiError
+from trtbake_server.shared_state import Phase, SharedState
 
 
 class Admission:
-    def __init__(self, board: Board, worker: int, capacity: int) -> None:
-        self._board, self._worker, self.capacity = board, worker, capacity
+    def __init__(self, state: SharedState, worker: int, capacity: int) -> None:
+        self._state, self._worker, self.capacity = state, worker, capacity
         self._deadlines: set[asyncio.Timeout] = set()
 
     def require_serving(self) -> None:
-        if (phase := self._board.phase) == Phase.LOADING:
+        if (phase := self._state.phase) == Phase.LOADING:
             raise ApiError("The model is still loading. Wait for /health/ready.", code="loading", status=503)
         if phase == Phase.STOPPING:
             raise ApiError("This server is stopping. Send the request again.", code="stopping", status=503)
@@ -23,14 +23,14 @@ class Admission:
     @contextmanager
     def places(self, count: int) -> Iterator[None]:
         """Hold one place for each generation. They are taken first, so that a drain can't overlook them."""
-        self._board.add_load(self._worker, count)
+        self._state.add_load(self._worker, count)
         try:
-            if count and self._board.load > self.capacity:
+            if count and self._state.load > self.capacity:
                 message = f"The queue is full, at {self.capacity} generations. Retry, or raise TRTBAKE_MAX_QUEUE."
                 raise ApiError(message, code="queue_full", status=429)
             yield
         finally:
-            self._board.add_load(self._worker, -count)
+            self._state.add_load(self._worker, -count)
 
     @asynccontextmanager
     async def request(self) -> AsyncIterator[None]:

@@ -15,7 +15,7 @@ from trtbake_server.gateway.completions import CLIENT_LEFT, Completions
 from trtbake_server.gateway.engine import Collector, Generation
 from trtbake_server.gateway.errors import ApiError
 from trtbake_server.gateway.forwarding import Forwarder
-from trtbake_server.gateway.jobs import JobMaker
+from trtbake_server.gateway.jobs import RequestPreparer
 from trtbake_server.gateway.token_metrics import TokenMetrics
 from trtbake_server.gateway.turns import Turns
 from trtbake_server.settings import Settings
@@ -58,7 +58,12 @@ def _guard(settings: Settings) -> Middleware:
 
 
 def application(
-    settings: Settings, jobs: JobMaker, admission: Admission, forwarder: Forwarder, tokens: TokenMetrics, turns: Turns
+    settings: Settings,
+    jobs: RequestPreparer,
+    admission: Admission,
+    forwarder: Forwarder,
+    tokens: TokenMetrics,
+    turns: Turns,
 ) -> web.Application:
     completions, started = Completions(jobs, admission, tokens, turns), int(time.time())
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trtbake_server.gateway.decoding import Decoder, Pieces, Scanner
-from trtbake_server.gateway.jobs import Job
+from trtbake_server.gateway.jobs import PreparedRequest
 from trtbake_server.gateway.schema import CompletionRequest
 from trtbake_server.gateway.tool_calls import CallFinder
 
@@ -21,7 +21,7 @@ class Delta:
 
 
 class Choice:
-    def __init__(self, job: Job, index: int, pieces: Pieces) -> None:
+    def __init__(self, job: PreparedRequest, index: int, pieces: Pieces) -> None:
         request, tools = job.request, job.tools
         self.pieces = pieces
         self._index, self.end_tokens, self._min_tokens = index, job.end_tokens, request.min_tokens

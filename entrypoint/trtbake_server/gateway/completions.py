@@ -13,7 +13,7 @@ from trtbake_server.gateway.admission import Admission
 from trtbake_server.gateway.choice import Choice
 from trtbake_server.gateway.decoding import Pieces
 from trtbake_server.gateway.errors import ApiError, invalid
-from trtbake_server.gateway.jobs import Job, JobMaker
+from trtbake_server.gateway.jobs import PreparedRequest, RequestPreparer
 from trtbake_server.gateway.relay import Relay
 from trtbake_server.gateway.replies import Reply, reply_to
 from trtbake_server.gateway.token_metrics import TokenMetrics
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 class Completions:
-    def __init__(self, jobs: JobMaker, admission: Admission, tokens: TokenMetrics, turns: Turns) -> None:
+    def __init__(self, jobs: RequestPreparer, admission: Admission, tokens: TokenMetrics, turns: Turns) -> None:
         self._jobs, self._admission, self._token_metrics, self._turns = jobs, admission, tokens, turns
         self._pieces = Pieces(jobs.vocabulary.tokenizer)
         self._threads = ThreadPoolExecutor(2)
@@ -38,7 +38,7 @@ class Completions:
     async def chat(self, request: web.Request) -> web.StreamResponse:
         return await self._serve(request, self._jobs.chat)
 
-    async def _serve(self, request: web.Request, make_job: Callable[[bytes], Job]) -> web.StreamResponse:
+    async def _serve(self, request: web.Request, make_job: Callable[[bytes], PreparedRequest]) -> web.StreamResponse:
         arrived, status, reply = time.perf_counter(), CLIENT_LEFT, None
         try:
             async with self._admission.request():
@@ -61,7 +61,7 @@ class Completions:
         finally:
             metrics.requests.labels(request.path, status).inc()
 
-    async def _run(self, job: Job, reply: Reply, arrived: float) -> dict[str, int]:
+    async def _run(self, job: PreparedRequest, reply: Reply, arrived: float) -> dict[str, int]:
         """Generate all choices, and give the usage."""
         if (count := len(job.generations)) > self._admission.capacity:
             raise invalid("n", f"this asks for {count} choices, and the queue holds {self._admission.capacity}.")
@@ -78,7 +78,7 @@ class Completions:
                         task.cancel()
         return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
 
-    async def _generate(self, job: Job, index: int, reply: Reply, arrived: float) -> int:
+    async def _generate(self, job: PreparedRequest, index: int, reply: Reply, arrived: float) -> int:
         choice = Choice(job, index, self._pieces)
         await self._jobs.engine.generate(job.generations[index], Relay(choice, reply, self._token_metrics, arrived))
         await self._turns.wait()

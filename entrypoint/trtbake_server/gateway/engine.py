@@ -87,7 +87,7 @@ class _Answer:
         return (not tokens or self._receiver.take(tokens)) and not self.final and not self.failure
 
 
-class Engine:
+class TritonModel:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._datatypes: dict[str, str] = {}

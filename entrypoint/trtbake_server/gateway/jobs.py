@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trtbake_server.gateway import conversation, schema, tool_calls
-from trtbake_server.gateway.engine import Engine, Generation, Setting
+from trtbake_server.gateway.engine import Generation, Setting, TritonModel
 from trtbake_server.gateway.errors import ApiError, invalid, unsupported
 from trtbake_server.gateway.vocabulary import Vocabulary
 from trtbake_server.manifest import Manifest
@@ -20,7 +20,7 @@ NO_GUIDANCE = (
 
 
 @dataclass(frozen=True)
-class Job:
+class PreparedRequest:
     request: schema.Request
     prompts: Sequence[Sequence[int]]
     # One for each choice: `n` for the first prompt, then `n` for the next.
@@ -35,10 +35,10 @@ class Job:
 
 
 @dataclass(frozen=True)
-class JobMaker:
+class RequestPreparer:
     manifest: Manifest
     vocabulary: Vocabulary
-    engine: Engine
+    engine: TritonModel
     default_max_tokens: int
 
     def check_model(self, name: str) -> None:
@@ -46,7 +46,7 @@ class JobMaker:
             message = f"The model `{name[:200]}` is not served here. Use: {', '.join(self.manifest.served_names)}."
             raise ApiError(message, code="model_not_found", param="model", status=404)
 
-    def completion(self, body: bytes) -> Job:
+    def completion(self, body: bytes) -> PreparedRequest:
         request = schema.parse(schema.CompletionRequest, body)
         self.check_model(request.model)
         if (count := len(request.prompt) * request.n) > schema.MOST_CHOICES:
@@ -59,7 +59,7 @@ class JobMaker:
         echoes = [one if isinstance(one, str) else decode(one) for one in request.prompt if request.echo]
         return self._job(request, prompts, "prompt", self._format_guide(request), echoes=echoes)
 
-    def chat(self, body: bytes) -> Job:
+    def chat(self, body: bytes) -> PreparedRequest:
         request, template = schema.parse(schema.ChatRequest, body), self.vocabulary.template
         self.check_model(request.model)
         template.require()
@@ -117,7 +117,7 @@ class JobMaker:
         param: str,
         guide: Mapping[str, Setting],
         **extras: Any,
-    ) -> Job:
+    ) -> PreparedRequest:
         if guide and (request.ignore_eos or request.min_tokens):
             name = "ignore_eos" if request.ignore_eos else "min_tokens"
             raise unsupported(name, "a guided answer must end where its JSON does. Leave it out.")
@@ -133,7 +133,7 @@ class JobMaker:
             for length in [self._answer_length(request, len(prompt), param)]
             for choice in range(request.n)
         ]
-        return Job(request, prompts, generations, frozenset(ends), **extras)
+        return PreparedRequest(request, prompts, generations, frozenset(ends), **extras)
 
     def _answer_length(self, request: schema.Request, prompt_length: int, param: str) -> int:
         if not prompt_length:

@@ -11,7 +11,7 @@ from aiohttp import web
 
 from trtbake_server.gateway.choice import Delta
 from trtbake_server.gateway.errors import ApiError
-from trtbake_server.gateway.jobs import Job
+from trtbake_server.gateway.jobs import PreparedRequest
 from trtbake_server.gateway.schema import ChatRequest
 from trtbake_server.gateway.sending import EventStream, Stencil, until_sent
 
@@ -33,12 +33,12 @@ class Reply(Protocol):
     async def fail(self, error: ApiError) -> web.StreamResponse: ...
 
 
-def reply_to(job: Job, request: web.Request) -> Reply:
-    return Stream(job, request) if job.request.stream else Document(job, request)
+def reply_to(job: PreparedRequest, request: web.Request) -> Reply:
+    return Stream(job, request) if job.request.stream else WholeReply(job, request)
 
 
 class _Layout:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: PreparedRequest) -> None:
         self._job, self.is_chat = job, isinstance(job.request, ChatRequest)
         chat_kind = "chat.completion.chunk" if job.request.stream else "chat.completion"
         self.envelope = {
@@ -72,8 +72,8 @@ class _Layout:
         return message
 
 
-class Document:
-    def __init__(self, job: Job, request: web.Request) -> None:
+class WholeReply:
+    def __init__(self, job: PreparedRequest, request: web.Request) -> None:
         self._layout, self._request = _Layout(job), request
         self._texts: dict[int, list[str]] = defaultdict(list)
         self._tokens: dict[int, list[int]] = defaultdict(list)
@@ -107,7 +107,7 @@ class Document:
 
 
 class Stream:
-    def __init__(self, job: Job, request: web.Request) -> None:
+    def __init__(self, job: PreparedRequest, request: web.Request) -> None:
         self._layout, self._options, self._events = _Layout(job), job.request, EventStream(request)
         self._begun: set[int] = set()
         # Nearly every event is text alone, so all that surrounds the text is serialized once.

@@ -13,17 +13,17 @@ import uvloop
 from aiohttp import web
 
 from trtbake_server import log, manifest
-from trtbake_server.board import Board
 from trtbake_server.gateway.admission import Admission
 from trtbake_server.gateway.application import application
-from trtbake_server.gateway.engine import Engine
+from trtbake_server.gateway.engine import TritonModel
 from trtbake_server.gateway.forwarding import Forwarder
-from trtbake_server.gateway.jobs import JobMaker
+from trtbake_server.gateway.jobs import RequestPreparer
 from trtbake_server.gateway.rpc import Channel
 from trtbake_server.gateway.token_metrics import TokenMetrics
 from trtbake_server.gateway.turns import Turns, listen
 from trtbake_server.gateway.vocabulary import Vocabulary
 from trtbake_server.settings import Settings
+from trtbake_server.shared_state import SharedState
 from trtbake_server.triton import TOKEN_HEADER
 from trtbake_server.workers import Assignment
 
@@ -46,16 +46,18 @@ def main(root: Path) -> None:
 
 async def _serve(root: Path, assignment: Assignment) -> None:
     settings, record, token = assignment.settings, manifest.load(root), assignment.triton_token
-    board, vocabulary = Board(Path(assignment.board)), Vocabulary(root / "tokenizer")
+    state, vocabulary = SharedState(Path(assignment.state)), Vocabulary(root / "tokenizer")
     if vocabulary.template.defect and assignment.index == 0:
         logging.getLogger(__name__).info("%s Only /v1/completions will answer.", vocabulary.template.defect)
-    engine = Engine(Channel(settings.own_address, settings.grpc_port, {f"triton-grpc-protocol-{TOKEN_HEADER}": token}))
-    admission = Admission(board, assignment.index, record.max_batch_size + settings.max_queue)
-    jobs = JobMaker(record, vocabulary, engine, settings.default_max_tokens or record.default_max_tokens)
+    engine = TritonModel(
+        Channel(settings.own_address, settings.grpc_port, {f"triton-grpc-protocol-{TOKEN_HEADER}": token})
+    )
+    admission = Admission(state, assignment.index, record.max_batch_size + settings.max_queue)
+    jobs = RequestPreparer(record, vocabulary, engine, settings.default_max_tokens or record.default_max_tokens)
     forwarder = Forwarder(settings.own_address, settings.http_port, {TOKEN_HEADER: token}, admission)
     turns = Turns()
     runner = web.AppRunner(
-        application(settings, jobs, admission, forwarder, TokenMetrics(board.path.parent), turns),
+        application(settings, jobs, admission, forwarder, TokenMetrics(state.path.parent), turns),
         handler_cancellation=True,
         shutdown_timeout=LAST_WORDS_SECONDS,
         access_log=logging.getLogger("access") if settings.log_level == "debug" else None,
@@ -70,7 +72,7 @@ async def _serve(root: Path, assignment: Assignment) -> None:
 
     async def report_loaded() -> None:
         await engine.wait_until_loaded()
-        board.mark_loaded(assignment.index)
+        state.mark_loaded(assignment.index)
 
     stopped = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopped.set)

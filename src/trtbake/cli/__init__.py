@@ -3,6 +3,8 @@
 
 def main(program: str = "trtbake") -> None:
     from trtbake.cli.app import app
-    from trtbake.cli.failures import run_reporting_failures
+    from trtbake.errors import set_program
+    from trtbake.failures import run_reporting_failures
 
+    set_program(program)
     run_reporting_failures(lambda: app(prog_name=program))

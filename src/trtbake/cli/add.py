@@ -21,7 +21,7 @@ def add(
     from trtbake.plan.resolve import plans_for
     from trtbake.progress import say
     from trtbake.recipe import document, edit, spellings
-    from trtbake.recipe.pinning import Pinner
+    from trtbake.recipe.pinning import PinResolver
 
     file: Path = context.obj
     source, revision = spellings.split_hub_url(source)
@@ -34,7 +34,7 @@ def add(
     text = document.read_text(file) if file.exists() else "version: 1\n"
 
     changed, loaded = edit.with_entry(file, text, name, settings)
-    plans = plans_for(Pinner(loaded.recipes[name]), None)
+    plans = plans_for(PinResolver(loaded.recipes[name]), None)
     if errors := [problem for plan in plans for problem in plan.problems if problem.severity == "error"]:
         if not (change := errors[0].change):
             raise ProblemsFound(errors)

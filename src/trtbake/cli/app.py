@@ -7,8 +7,8 @@ from typing import Annotated
 from typer import Context, Exit, Option, Typer
 
 from trtbake import __version__
-from trtbake.cli import add, build, cache, catalogue, doctor, lock, operating, plan, render, run, shipping
-from trtbake.cli.failures import TRACEBACK_VARIABLE
+from trtbake.cli import add, bench, build, cache, catalogue, deploy, doctor, images, lock, plan, render, run
+from trtbake.failures import TRACEBACK_VARIABLE
 
 # Rich's help pages take longer to import than all the rest.
 app = Typer(rich_markup_mode=None, pretty_exceptions_enable=False, add_completion=False, no_args_is_help=True)
@@ -43,7 +43,8 @@ app.command()(lock.lock)
 app.command()(render.render)
 app.command()(build.build)
 app.command()(run.run)
-app.add_typer(shipping.app)
-app.add_typer(operating.app)
+app.add_typer(images.app)
+app.command()(deploy.deploy)
+app.command()(bench.bench)
 app.command()(doctor.doctor)
 app.add_typer(cache.app, name="cache")

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Context, Option
 
 from trtbake.cli import options
-from trtbake.cli.table import print_table
 from trtbake.errors import Refused
+from trtbake.progress import print_table
 
 if TYPE_CHECKING:
-    from trtbake.bench.result import Result
+    from trtbake.serve.bench.result import Result
 
 PAGE_FILE = "index.html"
 
@@ -40,9 +40,9 @@ def bench(
     """Measure throughput and latency with NVIDIA's AIPerf."""
     from datetime import UTC, datetime
 
-    from trtbake.bench import compare, result, sweep
-    from trtbake.bench.subject import find_subject
     from trtbake.deploy.choices import as_name
+    from trtbake.serve.bench import compare, result, sweep
+    from trtbake.serve.subject import SubjectFinder
 
     earlier = result.read(baseline) if baseline else None
     if output and output.exists() and (output.is_file() or any(output.iterdir())):
@@ -50,24 +50,26 @@ def bench(
     if image.endswith(".json"):
         _report(result.read(Path(image)), earlier, threshold, output)
         return
-    shape = result.Shape(input_tokens=input_tokens, output_tokens=output_tokens)
+    shape = result.RequestLengths(input_tokens=input_tokens, output_tokens=output_tokens)
     levels = None if concurrency is None else sweep.parse_concurrencies(concurrency)
-    subject = find_subject(context.obj, image, gpu)
-    levels = levels or sweep.usual_concurrencies(subject.manifest.max_batch_size)
-    sweep.check_fits(shape, subject.manifest)
-    if requests and requests < levels[-1]:
-        raise Refused(f"{requests} requests can't keep {levels[-1]} clients busy", "Raise --requests, or leave it out.")
-    if earlier:
-        compare.check_comparable(earlier, shape, levels)
-    folder = output or Path("bench", f"{as_name(subject.manifest.name)}-{datetime.now(UTC):%Y%m%d-%H%M%S}")
-    folder.mkdir(parents=True, exist_ok=True)
-    _report(sweep.sweep(subject, shape, levels, requests, folder), earlier, threshold, folder)
+    with SubjectFinder(context.obj, gpu).find(image) as subject:
+        levels = levels or sweep.usual_concurrencies(subject.manifest.max_batch_size)
+        sweep.check_fits(shape, subject.manifest)
+        if requests and requests < levels[-1]:
+            raise Refused(
+                f"{requests} requests can't keep {levels[-1]} clients busy", "Raise --requests, or leave it out."
+            )
+        if earlier:
+            compare.check_comparable(earlier, shape, levels)
+        folder = output or Path("bench", f"{as_name(subject.manifest.name)}-{datetime.now(UTC):%Y%m%d-%H%M%S}")
+        folder.mkdir(parents=True, exist_ok=True)
+        _report(sweep.sweep(subject, shape, levels, requests, folder), earlier, threshold, folder)
 
 
 def _report(measured: "Result", baseline: "Result | None", threshold: float, folder: Path | None) -> None:
-    from trtbake.bench import compare, page, tables
     from trtbake.files import write_atomically
     from trtbake.progress import say, warn
+    from trtbake.serve.bench import compare, page, tables
 
     changes = compare.changes(baseline, measured, threshold) if baseline else []
     print_table(tables.level_rows(measured))

@@ -6,11 +6,11 @@ from typing import Annotated
 
 from typer import Argument, Context, Exit, Option
 
+from trtbake.bake.options import BuildExecutorName, ExecutorName
 from trtbake.cli import cluster, options
-from trtbake.cli.shipping import Parallel
+from trtbake.cli.images import Parallel
 from trtbake.errors import Refused
-from trtbake.executors.names import BuildExecutorName, ExecutorName
-from trtbake.pack.choices import USUAL_PARALLEL, Assembler, Compression
+from trtbake.oci.options import USUAL_PARALLEL, Assembler, Compression
 
 
 def build(
@@ -32,7 +32,9 @@ def build(
     sign_key: Annotated[str | None, Option(metavar="KEY", help="Sign with this cosign key, offline.")] = None,
     compression: Annotated[Compression, Option(help="Of the layers that --push and --oci add.")] = Compression.NONE,
     parallel: Parallel = USUAL_PARALLEL,
-    assembler: Annotated[Assembler | None, Option(help="What makes a local image. Default: docker.")] = None,
+    assembler: Annotated[
+        Assembler | None, Option(help="What makes a local image. Default: docker where buildx is installed.")
+    ] = None,
     missing: Annotated[
         bool, Option("--missing", help="Only list, as JSON, the images that the registry lacks.")
     ] = False,
@@ -47,13 +49,13 @@ def build(
     patch: cluster.Patch = None,
 ) -> None:
     """Compile and assemble images, and print their references."""
-    from trtbake.cli.project import pinners
-    from trtbake.cluster.choices import ClusterChoices
+    from trtbake.oci.reference import TAG
     from trtbake.recipe import catalogue
-    from trtbake.recipe.spellings import TAG
-    from trtbake.records.signing import Signer
-    from trtbake.ship.order import Order
-    from trtbake.ship.shipment import Route
+    from trtbake.recipe.project import resolvers
+    from trtbake.ship.build_command import BuildCommand
+    from trtbake.ship.cluster.choices import ClusterChoices
+    from trtbake.ship.shipment import ShippingOptions
+    from trtbake.ship.signing import Signer
 
     ships, signs = push or oci is not None, sign or sign_key is not None
     in_cluster = executor == BuildExecutorName.KUBERNETES
@@ -89,7 +91,7 @@ def build(
     for tag in tags or ():
         if not re.fullmatch(TAG, tag):
             raise Refused(f"`{tag}` is not a tag", "Give only the part after the colon, such as v1.2.")
-    route = Route(
+    shipping = ShippingOptions(
         push=push,
         folder=oci,
         tags=tags or (),
@@ -100,19 +102,19 @@ def build(
         signer=Signer.find(sign_key) if signs else None,
         siblings=[recipe.repository for recipe in catalogue.load(context.obj).recipes.values()] if push else (),
     )
-    chosen = pinners(context.obj, names, gpu, write=True, locked=locked)
+    chosen = resolvers(context.obj, names, gpu, write=True, locked=locked)
     # A Job's image has the tag that the default executor would give it.
     here = ExecutorName.DOCKER if in_cluster else ExecutorName(executor)
-    order = Order(
-        pinners=chosen, gpu=gpu, executor=here, route=route, assembler=assembler, engine_from=engine_from or ()
+    command = BuildCommand(
+        resolvers=chosen, gpu=gpu, executor=here, shipping=shipping, assembler=assembler, engine_from=engine_from or ()
     )
     if push or missing or in_cluster:
-        order.require_registry()
+        command.require_registry()
     if missing:
-        order.print_missing(past_auto=everything)
+        command.print_missing(past_auto=everything)
     elif in_cluster:
-        order.build_in_cluster(choices, past_refusals=everything)
+        command.build_in_cluster(choices, past_refusals=everything)
     elif everything:
-        raise Exit(order.build_all())
+        raise Exit(command.build_all())
     else:
-        order.build_named()
+        command.build_named()

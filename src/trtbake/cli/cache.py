@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Context, Option, Typer
 
-from trtbake.cli.table import print_table
+from trtbake.progress import print_table
 
 app = Typer(rich_markup_mode=None)
 
@@ -19,11 +19,11 @@ def cache(context: Context) -> None:
 @app.command("list")
 def list_entries() -> None:
     """Show what the cache holds."""
-    from trtbake.cache import cache_root, inventory
-    from trtbake.files import size_text
+    from trtbake import cache
+    from trtbake.files import cache_root, size_text
     from trtbake.progress import say
 
-    items = list(inventory.items())
+    items = list(cache.items())
     rows = [(i.kind, i.key[:12], i.description, size_text(i.size), f"{i.idle_days:.0f} days ago") for i in items]
     print_table([("KIND", "KEY", "MODEL", "SIZE", "USED"), *rows])
     say(f"{size_text(sum(item.size for item in items))} in {cache_root()}. Downloads are in the Hub's own cache.")
@@ -35,13 +35,13 @@ def prune(
     everything: Annotated[bool, Option("--all", help="Keep nothing, not even compiled engines.")] = False,
 ) -> None:
     """Delete entries that have not been used for a while. Those of a running build are kept."""
-    from trtbake.cache import inventory
+    from trtbake import cache
     from trtbake.files import size_text
     from trtbake.progress import say
 
     freed = 0
-    for item in list(inventory.items()):
-        if (everything or item.kind == "drafts" or item.idle_days >= older_than) and inventory.remove(item):
+    for item in list(cache.items()):
+        if (everything or item.kind == "drafts" or item.idle_days >= older_than) and cache.remove(item):
             print(item.kind, item.key[:12], item.description)
             freed += item.size
     say(f"Freed {size_text(freed)}.")

@@ -5,8 +5,8 @@ import json
 from typer import Context
 
 from trtbake.cli import options
-from trtbake.cli.table import print_table
-from trtbake.errors import Refused
+from trtbake.errors import Refused, program
+from trtbake.progress import print_table
 
 
 def init(context: Context) -> None:
@@ -16,24 +16,24 @@ def init(context: Context) -> None:
     from trtbake.recipe import edit, schema
 
     if context.obj.exists():
-        raise Refused(f"{context.obj} already exists", "Extend it with `trtbake add`, or name another with -f.")
+        raise Refused(f"{context.obj} already exists", f"Extend it with `{program()} add`, or name another with -f.")
     write_atomically(context.obj, edit.STARTER)
     write_atomically(context.obj.with_name(edit.SCHEMA_FILE), json_text(schema.json_schema()))
     print(context.obj)
-    say('Try it: trtbake run smollm2-cpu --prompt "What is the capital of Denmark?"')
+    say(f'Try it: {program()} run smollm2-cpu --prompt "What is the capital of Denmark?"')
 
 
 def list_models(context: Context, gpu: options.Gpu = None, as_json: options.Json = False) -> None:
     """Show the catalogue."""
-    from trtbake.cli.project import pinners
     from trtbake.recipe.pinning import still_pins
-    from trtbake.toolchains import toolchain_for
+    from trtbake.recipe.project import resolvers
+    from trtbake.toolchains.choice import toolchain_for
 
     rows, table = [], [("NAME", "SOURCE", "GPU", "TRITON", "QUANTIZATION", "COMMIT")]
-    for pinner in pinners(context.obj, None, gpu):
-        recipe, settings, pinned = pinner.recipe, pinner.recipe.settings, pinner.pins.model
+    for resolver in resolvers(context.obj, None, gpu):
+        recipe, settings, pinned = resolver.recipe, resolver.recipe.settings, resolver.pins.model
         commit = pinned.commit if pinned and still_pins(pinned, recipe.source, settings.revision) else None
-        release = toolchain_for(settings.gpu[0]).release(settings)
+        release = toolchain_for(recipe).release(settings)
         rows.append({"name": recipe.name, "commit": commit, "settings": settings.model_dump(mode="json")})
         ranks = settings.tensor_parallel * settings.pipeline_parallel
         gpus = ", ".join(settings.gpu) + (f" x{ranks}" if ranks > 1 else "")

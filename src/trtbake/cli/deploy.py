@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from trtbake.cli import options
-from trtbake.deploy.names import Api, Identity, Mode, ServiceType, Target
+from trtbake.deploy.names import Api, Destination, Identity, Mode, ServiceType
 
 Namespace = Annotated[str | None, Option(metavar="NAME", help="Cluster: the namespace. Default: kubectl's.")]
 PullSecret = Annotated[str | None, Option(metavar="SECRET", help="Cluster: the login for pulling the image.")]
@@ -21,7 +21,7 @@ Patch = Annotated[Path | None, Option(metavar="FILE", help="Cluster: YAML to mer
 def deploy(
     context: Context,
     image: Annotated[str, Argument(metavar="NAME|IMAGE", help="An entry of the catalogue, or an image.")],
-    to: Annotated[Target, Option(help="The platform.")],
+    to: Annotated[Destination, Option(help="The platform.")],
     gpu: options.Gpu = None,
     name: Annotated[str | None, Option("--name", metavar="NAME", help="What to call it. Default: its entry.")] = None,
     drain_seconds: Annotated[int, Option(min=0, max=580, help="How long requests may take to finish at a stop.")] = 30,
@@ -55,9 +55,9 @@ def deploy(
     api: Annotated[Api, Option(help="kserve: the API at the service's URL.")] = Api.TRITON,
 ) -> None:
     """Print the files that run an image on a platform."""
+    from trtbake.bake.names import find_record
     from trtbake.deploy.choices import Choices
     from trtbake.deploy.render import render
-    from trtbake.records.lookup import find_record
 
     choices = Choices(
         name=name,

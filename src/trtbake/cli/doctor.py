@@ -10,7 +10,7 @@ def doctor(context: Context, as_json: options.Json = False) -> None:
     import json
     from dataclasses import asdict
 
-    from trtbake.doctor import examine
+    from trtbake.bake.doctor import examine
 
     findings = list(examine(context.obj))
     if as_json:

@@ -14,18 +14,18 @@ def lock(
     gpu: options.Gpu = None,
 ) -> None:
     """Pin base digests, model commits and file hashes."""
-    from trtbake.cli.project import pinners
+    from trtbake.plan import locking
     from trtbake.progress import say
-    from trtbake.recipe import locking
+    from trtbake.recipe.project import resolvers
 
     exit_codes = [0]
-    chosen = pinners(context.obj, names, gpu, write=True)
-    for pinner in chosen:
-        failures = locking.lock_entry(pinner, update=update)
-        print(f"{pinner.recipe.name}: {'not fully locked' if failures else 'locked'}")
+    chosen = resolvers(context.obj, names, gpu, write=True)
+    for resolver in chosen:
+        failures = locking.lock_entry(resolver, update=update)
+        print(f"{resolver.recipe.name}: {'not fully locked' if failures else 'locked'}")
         for failure in failures:
             say(failure)
             exit_codes.append(failure.exit_code)
     if not names and not gpu:
-        locking.drop_others(context.obj.with_suffix(".lock"), [pinner.recipe.name for pinner in chosen])
+        locking.drop_others(context.obj.with_suffix(".lock"), [resolver.recipe.name for resolver in chosen])
     raise Exit(max(exit_codes))

@@ -10,11 +10,11 @@ def plan(context: Context, names: options.Names = None, as_json: options.Json = 
     """Say whether each model fits, and how it would be built."""
     import json
 
-    from trtbake.cli.project import pinners
     from trtbake.plan import report, survey
+    from trtbake.recipe.project import resolvers
 
     try:
-        chosen = pinners(context.obj, names, gpu)
+        chosen = resolvers(context.obj, names, gpu)
     except Refused as error:
         if as_json:
             print(json.dumps(report.refusal_json(error), indent=2))

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Context, Option
 
 from trtbake.cli import options
-from trtbake.errors import Refused, TrtbakeError
+from trtbake.errors import Refused, TrtbakeError, program
 
 
 def render(
@@ -19,22 +19,22 @@ def render(
     gpu: options.Gpu = None,
 ) -> None:
     """Write each model's Dockerfile to images/NAME/."""
-    from trtbake.cli.project import pinners
     from trtbake.image import render as rendering
-    from trtbake.plan import gpu_choice
+    from trtbake.recipe import gpu_choice
+    from trtbake.recipe.project import resolvers
 
     if check and build_context:
         raise Refused("--check is about images/, not about a context", "Use only one of --check and --context.")
-    chosen = pinners(context.obj, names, gpu)
-    for pinner in chosen if gpu else ():
+    chosen = resolvers(context.obj, names, gpu)
+    for resolver in chosen if gpu else ():
         # The whole list stays, as its images share their limits. The first GPU is the Dockerfile's default.
-        recipe, (first,) = gpu_choice.settle(pinner.recipe, gpu)
-        pinner.recipe = recipe.changed({"gpu": tuple(dict.fromkeys((first.name, *recipe.settings.gpu)))})
-    files = {pinner.recipe.name: rendering.image_files(pinner) for pinner in chosen}
+        recipe, (first,) = gpu_choice.settle(resolver.recipe, gpu)
+        resolver.recipe = recipe.changed({"gpu": tuple(dict.fromkeys((first.name, *recipe.settings.gpu)))})
+    files = {resolver.recipe.name: rendering.image_files(resolver) for resolver in chosen}
     if build_context:
         rendering.start_context(build_context)
-        for pinner in chosen:
-            print(rendering.add_to_context(build_context, pinner, files[pinner.recipe.name]))
+        for resolver in chosen:
+            print(rendering.add_to_context(build_context, resolver, files[resolver.recipe.name]))
         return
 
     images = context.obj.parent / "images"
@@ -44,7 +44,7 @@ def render(
             *(path for name in files for path in rendering.outdated(images / name, files[name])),
             *orphans,
         ]:
-            raise TrtbakeError(f"out of date: {', '.join(map(str, stale))}", "Run `trtbake render`.")
+            raise TrtbakeError(f"out of date: {', '.join(map(str, stale))}", f"Run `{program()} render`.")
         return
     for name, texts in files.items():
         rendering.write(images / name, texts)

@@ -1,1 +1,1 @@
-"""The compile program, which runs inside the base image. It needs nothing but the standard library."""
+"""Run a command in the base image. An executor decides where, and `program/` is the end inside it."""

@@ -5,20 +5,21 @@ import re
 from dataclasses import dataclass, fields
 from pathlib import Path
 
-from trtbake.deploy.names import Api, Identity, Mode, ServiceType, Target
+from trtbake.deploy.names import Api, Destination, Identity, Mode, ServiceType
 from trtbake.errors import Refused
+from trtbake_server.settings import Settings
 
-HOSTS = (Target.DOCKER, Target.COMPOSE, Target.CLOUD_INIT)
-CLUSTERS = (Target.KUBERNETES, Target.KSERVE)
+HOSTS = (Destination.DOCKER, Destination.COMPOSE, Destination.CLOUD_INIT)
+CLUSTERS = (Destination.KUBERNETES, Destination.KSERVE)
 LONGEST_NAME = 63
 DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-PLATFORMS_OF: dict[str, tuple[Target, ...]] = {
+PLATFORMS_OF: dict[str, tuple[Destination, ...]] = {
     **dict.fromkeys(("host", "port_offset", "api_key_file", "force"), HOSTS),
-    **dict.fromkeys(("identity", "login_file"), (Target.CLOUD_INIT,)),
+    **dict.fromkeys(("identity", "login_file"), (Destination.CLOUD_INIT,)),
     **dict.fromkeys(("namespace", "pull_secret", "api_key_secret", "node_label", "any_node"), CLUSTERS),
     **dict.fromkeys(("replicas", "max_replicas", "pre_pull", "patch"), CLUSTERS),
-    **dict.fromkeys(("mode", "api"), (Target.KSERVE,)),
-    "service_type": (Target.KUBERNETES,),
+    **dict.fromkeys(("mode", "api"), (Destination.KSERVE,)),
+    "service_type": (Destination.KUBERNETES,),
 }
 
 
@@ -27,7 +28,7 @@ class Choices:
     """Each field is the command's option of the same name."""
 
     name: str | None = None
-    drain_seconds: int = 30
+    drain_seconds: int = Settings.drain_seconds
 
     host: str = "127.0.0.1"
     port_offset: int = 0
@@ -49,10 +50,10 @@ class Choices:
     mode: Mode = Mode.RAW
     api: Api = Api.TRITON
 
-    def check(self, target: Target) -> None:
+    def check(self, target: Destination) -> None:
         """Refuse all that can be told without the image."""
         for option in fields(self):
-            targets = PLATFORMS_OF.get(option.name, tuple(Target))
+            targets = PLATFORMS_OF.get(option.name, tuple(Destination))
             if target not in targets and getattr(self, option.name) != option.default:
                 flag = f"--{option.name.replace('_', '-')}"
                 raise Refused(f"{flag} does not apply to --to {target}", f"It is for: {', '.join(targets)}.")
@@ -61,7 +62,7 @@ class Choices:
         check_references(self.namespace, {"--pull-secret": self.pull_secret, "--api-key-secret": self.api_key_secret})
         if self.max_replicas is not None and self.max_replicas <= self.replicas:
             raise Refused(f"--max-replicas must be above --replicas, which is {self.replicas}", "Raise it.")
-        if self.max_replicas and target == Target.KSERVE and self.mode == Mode.RAW:
+        if self.max_replicas and target == Destination.KSERVE and self.mode == Mode.RAW:
             fix = "Use --mode knative or --to kubernetes, or add KEDA's `autoScaling` with --patch."
             raise Refused("KServe's raw mode can't scale on running requests by itself", fix)
         if self.login_file and self.identity not in (Identity.AUTO, Identity.NONE):
@@ -72,10 +73,7 @@ class Choices:
                 fix = "Give a file's absolute path on the serving host, without commas or double quotes."
                 raise Refused(f"{flag}: {path!r} can't be used", fix)
         if not self.address.is_loopback and not (self.api_key_file or self.force):
-            raise Refused(
-                f"--host {self.host} would let anyone who reaches this host use the model",
-                "Add --api-key-file PATH, or --force if a firewall or a proxy guards the ports.",
-            )
+            raise open_to_anyone(self.host, "Add --api-key-file PATH")
 
     @property
     def address(self) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
@@ -83,6 +81,13 @@ class Choices:
             return ipaddress.ip_address(self.host if "%" not in self.host else "")
         except ValueError:
             raise Refused(f"--host: `{self.host}` is not an IP address", "0.0.0.0 means every interface.") from None
+
+
+def open_to_anyone(host: str, how_to_give_a_key: str) -> Refused:
+    return Refused(
+        f"--host {host} would let anyone who reaches this host use the model",
+        f"{how_to_give_a_key}, or --force if a firewall or a proxy guards the ports.",
+    )
 
 
 def as_name(text: str) -> str:

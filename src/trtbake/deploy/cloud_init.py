@@ -10,7 +10,7 @@ from trtbake.deploy.names import Identity
 from trtbake.deploy.workload import KEY_FOLDER, KEY_NAME, Workload
 from trtbake.errors import Refused
 from trtbake.image.description import USER
-from trtbake.registry.reference import Reference
+from trtbake.oci.reference import Reference
 
 SCRIPT = Path(__file__).with_name("host.sh")
 # AWS's limit, which is the lowest of the large clouds.

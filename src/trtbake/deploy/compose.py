@@ -2,13 +2,13 @@
 
 from trtbake.deploy import docker_run
 from trtbake.deploy.choices import Choices
-from trtbake.deploy.documents import Document
+from trtbake.deploy.documents import YamlObject
 from trtbake.deploy.workload import JOIN_FOLDER, KEY_FOLDER, KEY_NAME, MIB, Workload
 from trtbake.image.description import HEALTH
 
 
-def project(name: str, workload: Workload, choices: Choices) -> Document:
-    service: Document = {
+def project(name: str, workload: Workload, choices: Choices) -> YamlObject:
+    service: YamlObject = {
         "image": workload.image,
         "restart": docker_run.RESTART_POLICY,
         "ports": docker_run.published_ports(choices),
@@ -29,10 +29,10 @@ def project(name: str, workload: Workload, choices: Choices) -> Document:
         "logging": {"driver": docker_run.LOG_DRIVER},
     }
     if workload.gpus:
-        devices = [{"driver": "nvidia", "count": workload.gpus, "capabilities": ["gpu"]}]
+        devices = [{"driver": "nvidia", "count": "all", "capabilities": ["gpu"]}]
         service["deploy"]["resources"]["reservations"] = {"devices": devices}
         service["ulimits"] = docker_run.gpu_ulimits(workload)
-    volumes: list[Document] = [{"type": "volume", "target": JOIN_FOLDER}] if workload.join_bytes else []
+    volumes: list[YamlObject] = [{"type": "volume", "target": JOIN_FOLDER}] if workload.join_bytes else []
     if choices.api_key_file:
         # Compose would read a single $ as one of its own variables.
         source = choices.api_key_file.replace("$", "$$")

@@ -1,6 +1,7 @@
-"""`docker run`, for a shell and for the cloud-init host's unit."""
+"""`docker run`, for a shell, for the cloud-init host's unit, and for the servers that trtbake starts itself."""
 
 import shlex
+from collections.abc import Mapping, Sequence
 
 from trtbake.deploy.choices import Choices
 from trtbake.deploy.workload import JOIN_FOLDER, KEY_FOLDER, KEY_NAME, MIB, TEMPORARY_BYTES, Workload
@@ -11,11 +12,22 @@ RESTART_POLICY = "unless-stopped"
 TEMPORARY_MOUNT = f"/tmp:exec,mode=1777,size={TEMPORARY_BYTES // MIB}m"
 # Docker's default log grows until the disk is full.
 LOG_DRIVER = "local"
+CONFINEMENT = ("--read-only", "--cap-drop=ALL", "--security-opt=no-new-privileges")
+# A count would give the first cards, whatever their kind. Of all, the entrypoint takes those that suit its engine.
+ALL_GPUS = ("--gpus=all",)
+
+
+def port_mappings(host: str, ports: Mapping[str, int]) -> list[str]:
+    """`ports` has the host's number for each of the image's ports."""
+    return [f"{f'[{host}]' if ':' in host else host}:{ports[name]}:{inside}" for name, inside in PORTS.items()]
 
 
 def published_ports(choices: Choices) -> list[str]:
-    host = f"[{choices.address}]" if choices.address.version == 6 else str(choices.address)
-    return [f"{host}:{port + choices.port_offset}:{port}" for port in PORTS.values()]
+    return port_mappings(str(choices.address), shifted_ports(choices.port_offset))
+
+
+def shifted_ports(offset: int) -> dict[str, int]:
+    return {name: port + offset for name, port in PORTS.items()}
 
 
 def gpu_ulimits(workload: Workload) -> dict[str, int]:
@@ -23,29 +35,31 @@ def gpu_ulimits(workload: Workload) -> dict[str, int]:
     return {"stack": 64 * MIB, **({"memlock": -1} if workload.gpus > 1 else {})}
 
 
-def flags(name: str, workload: Workload, choices: Choices) -> list[str]:
-    """All but who restarts the container, and where its key comes from."""
-    words = [f"--name={name}", *(f"--publish={ports}" for ports in published_ports(choices))]
-    if workload.gpus:
-        words += [
-            f"--gpus={workload.gpus}",
-            *(f"--ulimit={kind}={most}" for kind, most in gpu_ulimits(workload).items()),
-        ]
-    words += [
+def container_flags(workload: Workload, gpu_flags: Sequence[str] = ALL_GPUS, *, with_key: bool = False) -> list[str]:
+    """What the server is given and denied. `run`, `verify` and `bench` use them too, so they try what is deployed."""
+    limits = (f"--ulimit={kind}={most}" for kind, most in gpu_ulimits(workload).items())
+    return [
+        *([*gpu_flags, *limits] if workload.gpus else []),
         f"--shm-size={workload.shared_memory_bytes // MIB}m",
         f"--memory={workload.memory_limit_bytes // MIB}m",
-        "--read-only",
-        "--cap-drop=ALL",
-        "--security-opt=no-new-privileges",
+        *CONFINEMENT,
         f"--tmpfs={TEMPORARY_MOUNT}",
         *([f"--mount=type=volume,target={JOIN_FOLDER}"] if workload.join_bytes else []),
         f"--stop-timeout={workload.stop_seconds}",
+        *(f"--env={name}={value}" for name, value in workload.environment(with_key=with_key).items()),
+    ]
+
+
+def flags(name: str, workload: Workload, choices: Choices) -> list[str]:
+    """For a container that stays. All but who restarts it, and where its key comes from."""
+    return [
+        f"--name={name}",
+        *(f"--publish={ports}" for ports in published_ports(choices)),
+        *container_flags(workload, with_key=bool(choices.api_key_file)),
         # The check itself is the image's. Only the time that this engine takes to load is added.
         f"--health-start-period={workload.start_seconds}s",
         f"--log-driver={LOG_DRIVER}",
     ]
-    variables = workload.environment(with_key=bool(choices.api_key_file))
-    return [*words, *(f"--env={key}={value}" for key, value in variables.items())]
 
 
 def command_text(name: str, workload: Workload, choices: Choices) -> str:

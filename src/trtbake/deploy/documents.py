@@ -8,7 +8,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
-Document = dict[str, Any]
+YamlObject = dict[str, Any]
 
 # kubectl and cloud-init read YAML 1.1, in which these words and forms such as 22:22 are not text.
 NOT_TEXT = {"y", "n", "yes", "no", "on", "off", "true", "false", "null"}
@@ -31,7 +31,7 @@ class _Representer(SafeRepresenter):
 _Representer.add_representer(str, _Representer.represent_text)
 
 
-def yaml_text(documents: Iterable[Document]) -> str:
+def yaml_text(documents: Iterable[YamlObject]) -> str:
     writer, text = YAML(typ="safe", pure=True), io.StringIO()
     writer.Representer = _Representer
     writer.representer.sort_base_mapping_type_on_output = False

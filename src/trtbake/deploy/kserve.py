@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from trtbake.deploy import pods
 from trtbake.deploy.choices import LONGEST_NAME, Choices
-from trtbake.deploy.documents import Document
+from trtbake.deploy.documents import YamlObject
 from trtbake.deploy.kubernetes import companions, instances
 from trtbake.deploy.names import Api, Mode
 from trtbake.deploy.placement import Placement
@@ -20,7 +20,7 @@ POD_LABEL = "serving.kserve.io/inferenceservice"
 KNATIVE_TIMEOUT_SECONDS = 600
 
 
-def manifests(name: str, workloads: Sequence[Workload], choices: Choices, placement: Placement) -> Iterator[Document]:
+def manifests(name: str, workloads: Sequence[Workload], choices: Choices, placement: Placement) -> Iterator[YamlObject]:
     for instance, workload in instances(name, workloads, LONGEST_NAME - len("-predictor")).items():
         labels = {pods.NAME_LABEL: name, pods.INSTANCE_LABEL: instance}
         runtime = pods.resource("serving.kserve.io/v1alpha1", "ServingRuntime", instance, choices.namespace, labels)
@@ -31,10 +31,10 @@ def manifests(name: str, workloads: Sequence[Workload], choices: Choices, placem
         yield from companions(labels, {POD_LABEL: instance}, workload, choices, placement)
 
 
-def _runtime(workload: Workload, choices: Choices, placement: Placement) -> Document:
+def _runtime(workload: Workload, choices: Choices, placement: Placement) -> YamlObject:
     # With a key, Triton's own port is locked, and the gateway passes /v2/ on.
     routed = "openai" if choices.api == Api.OPENAI or choices.api_key_secret else "http"
-    ports: list[Document] = [{"containerPort": PORTS[routed], "protocol": "TCP"}]
+    ports: list[YamlObject] = [{"containerPort": PORTS[routed], "protocol": "TCP"}]
     if choices.mode == Mode.RAW:
         # The first port becomes port 80 of KServe's Service, and the others keep their numbers.
         order = sorted(PORTS, key=lambda name: name != routed)
@@ -59,12 +59,12 @@ def _annotations(workload: Workload, choices: Choices) -> dict[str, str]:
     return mode | {"serving.knative.dev/progress-deadline": f"{workload.rollout_seconds}s"}
 
 
-def _predictor(runtime: str, workload: Workload, choices: Choices) -> Document:
+def _predictor(runtime: str, workload: Workload, choices: Choices) -> YamlObject:
     # Here and not in the runtime: KServe fills in what is missing here with 1 CPU and 2 GiB, and those would win.
     resources = pods.serving_resources(workload)
     resources["limits"]["cpu"] = str(4 * workload.cores)
     resources["requests"] |= pods.gpu_limit(workload.gpus)
-    predictor: Document = {
+    predictor: YamlObject = {
         "minReplicas": choices.replicas,
         "maxReplicas": choices.max_replicas or choices.replicas,
         **pods.NO_CLUSTER_ACCESS,

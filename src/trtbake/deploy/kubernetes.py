@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from trtbake.deploy import pods
 from trtbake.deploy.choices import LONGEST_NAME, Choices, as_name, check_name
-from trtbake.deploy.documents import Document
+from trtbake.deploy.documents import YamlObject
 from trtbake.deploy.names import ServiceType
 from trtbake.deploy.placement import Placement
 from trtbake.deploy.workload import Workload
@@ -22,7 +22,7 @@ def instances(name: str, workloads: Sequence[Workload], longest: int = LONGEST_N
     return {name + suffix: workload for suffix, workload in zip(suffixes, workloads, strict=True)}
 
 
-def manifests(name: str, workloads: Sequence[Workload], choices: Choices, placement: Placement) -> Iterator[Document]:
+def manifests(name: str, workloads: Sequence[Workload], choices: Choices, placement: Placement) -> Iterator[YamlObject]:
     for instance, workload in instances(name, workloads).items():
         labels = {pods.NAME_LABEL: name, pods.INSTANCE_LABEL: instance}
         yield _deployment(labels, workload, choices, placement)
@@ -34,7 +34,7 @@ def manifests(name: str, workloads: Sequence[Workload], choices: Choices, placem
 
 def companions(
     labels: dict[str, str], selector: dict[str, str], workload: Workload, choices: Choices, placement: Placement
-) -> Iterator[Document]:
+) -> Iterator[YamlObject]:
     """`selector` matches the serving pods."""
     if (choices.max_replicas or choices.replicas) > 1:
         # A pod that never got ready must not hold up a node's drain.
@@ -44,11 +44,11 @@ def companions(
         yield _pre_pull(labels, workload, choices, placement)
 
 
-def _resource(api_version: str, kind: str, labels: dict[str, str], choices: Choices, spec: Document) -> Document:
+def _resource(api_version: str, kind: str, labels: dict[str, str], choices: Choices, spec: YamlObject) -> YamlObject:
     return pods.resource(api_version, kind, labels[pods.INSTANCE_LABEL], choices.namespace, labels) | {"spec": spec}
 
 
-def _deployment(labels: dict[str, str], workload: Workload, choices: Choices, placement: Placement) -> Document:
+def _deployment(labels: dict[str, str], workload: Workload, choices: Choices, placement: Placement) -> YamlObject:
     container = {
         "name": "server",
         "ports": [{"name": name, "containerPort": port} for name, port in PORTS.items()],
@@ -68,7 +68,7 @@ def _deployment(labels: dict[str, str], workload: Workload, choices: Choices, pl
     return _resource("apps/v1", "Deployment", labels, choices, spec)
 
 
-def _service(name: str, choices: Choices) -> Document:
+def _service(name: str, choices: Choices) -> YamlObject:
     ports = [{"name": port, "port": number, "targetPort": port} for port, number in PORTS.items()]
     if choices.service_type != ServiceType.CLUSTER_IP:
         ports = [port for port in ports if port["name"] != "metrics"]
@@ -76,7 +76,7 @@ def _service(name: str, choices: Choices) -> Document:
     return pods.resource("v1", "Service", name, choices.namespace, {pods.NAME_LABEL: name}) | {"spec": spec}
 
 
-def _autoscaler(labels: dict[str, str], workload: Workload, choices: Choices) -> Document:
+def _autoscaler(labels: dict[str, str], workload: Workload, choices: Choices) -> YamlObject:
     target = {"type": "AverageValue", "averageValue": str(pods.requests_per_replica(workload))}
     spec = {
         "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": labels[pods.INSTANCE_LABEL]},
@@ -89,7 +89,7 @@ def _autoscaler(labels: dict[str, str], workload: Workload, choices: Choices) ->
     return _resource("autoscaling/v2", "HorizontalPodAutoscaler", labels, choices, spec)
 
 
-def _pre_pull(labels: dict[str, str], workload: Workload, choices: Choices, placement: Placement) -> Document:
+def _pre_pull(labels: dict[str, str], workload: Workload, choices: Choices, placement: Placement) -> YamlObject:
     """A container that only waits. While it runs, the kubelet does not collect the image."""
     container = {
         "name": "hold",

@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 
-class Target(StrEnum):
+class Destination(StrEnum):
     DOCKER = "docker"
     COMPOSE = "compose"
     CLOUD_INIT = "cloud-init"

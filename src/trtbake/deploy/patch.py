@@ -7,7 +7,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from trtbake.deploy.documents import Document
+from trtbake.deploy.documents import YamlObject
 from trtbake.errors import Refused, nearest_or_all
 
 # What tells the items of a list apart. One volume can be mounted twice, so the path comes first.
@@ -15,7 +15,7 @@ ITEM_KEYS = ("mountPath", "name")
 SHAPE = "Each document needs a `kind`, and has the fields to change laid out as in that object."
 
 
-def patched(objects: Sequence[Document], file: Path) -> list[Document]:
+def patched(objects: Sequence[YamlObject], file: Path) -> list[YamlObject]:
     result = list(objects)
     for patch in _read(file):
         kind, name = patch["kind"], patch.get("metadata", {}).get("name")
@@ -29,7 +29,7 @@ def patched(objects: Sequence[Document], file: Path) -> list[Document]:
     return result
 
 
-def _read(file: Path) -> list[Document]:
+def _read(file: Path) -> list[YamlObject]:
     try:
         patches = [one for one in YAML(typ="safe", pure=True).load_all(file.read_text()) if one is not None]
     except OSError as error:

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trtbake.deploy.choices import DNS_LABEL
-from trtbake.deploy.documents import Document
+from trtbake.deploy.documents import YamlObject
 from trtbake.errors import Refused, nearest_or_all
-from trtbake.facts.gpus import CPU, GPUS, OTHER_NAMES, Gpu
+from trtbake.recipe.gpus import CPU, GPUS, OTHER_NAMES, Gpu
+from trtbake_server.driver import MEMORY_TOLERANCE
 
 GPU_RESOURCE = "nvidia.com/gpu"
-# ECC alone moves a card's memory by 6%.
-MEMORY_TOLERANCE = 0.1
 _WORD = r"[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?"
 NODE_LABEL = re.compile(
     rf"(?:(?P<gpu>[-\w.]+):)?(?P<key>(?:{DNS_LABEL}(?:\.{DNS_LABEL})*/)?{_WORD})=(?P<value>{_WORD})", re.ASCII
@@ -45,13 +44,13 @@ class Placement:
             )
         return cls(labels, any_node)
 
-    def pod_fields(self, gpu: Gpu) -> Document:
+    def pod_fields(self, gpu: Gpu) -> YamlObject:
         wanted: dict[str, list[str]] = {}
         for label in self.labels:
             if label.gpu in (None, gpu.name):
                 wanted.setdefault(label.key, []).append(label.value)
         rules = [_rule(key, "In", *values) for key, values in wanted.items()]
-        fields: Document = {}
+        fields: YamlObject = {}
         if gpu != CPU:
             fields["tolerations"] = [{"key": GPU_RESOURCE, "operator": "Exists"}]
             rules = rules or ([] if self.any_node else _discovered_labels(gpu))
@@ -71,11 +70,11 @@ def _parse_label(text: str, gpu_names: Sequence[str]) -> NodeLabel:
     return NodeLabel(gpu, found["key"], found["value"])
 
 
-def _rule(key: str, operator: str, *values: object) -> Document:
+def _rule(key: str, operator: str, *values: object) -> YamlObject:
     return {"key": key, "operator": operator, "values": [str(value) for value in values]}
 
 
-def _discovered_labels(gpu: Gpu) -> list[Document]:
+def _discovered_labels(gpu: Gpu) -> list[YamlObject]:
     """Rules on the labels of NVIDIA's GPU feature discovery."""
     least, most = (int(gpu.memory_mib * (1 + sign * MEMORY_TOLERANCE)) for sign in (-1, 1))
     rules = [

@@ -3,7 +3,7 @@
 from math import ceil
 
 from trtbake.deploy.choices import Choices
-from trtbake.deploy.documents import Document
+from trtbake.deploy.documents import YamlObject
 from trtbake.deploy.placement import GPU_RESOURCE, Placement
 from trtbake.deploy.workload import JOIN_FOLDER, KEY_FOLDER, KEY_NAME, MIB, TEMPORARY_BYTES, Workload
 from trtbake.image.description import PORTS, USER
@@ -17,7 +17,7 @@ HEALTH_PATHS = {"http": "/v2/health", "openai": "/health"}
 NO_CLUSTER_ACCESS = {"automountServiceAccountToken": False, "enableServiceLinks": False}
 
 # A volume's source, by its name and the place where it is mounted.
-Volumes = dict[tuple[str, str], Document]
+Volumes = dict[tuple[str, str], YamlObject]
 
 
 def quantity(size: int) -> str:
@@ -25,12 +25,12 @@ def quantity(size: int) -> str:
     return f"{mebibytes}Mi" if mebibytes % 1024 else f"{mebibytes // 1024}Gi"
 
 
-def resource(api_version: str, kind: str, name: str, namespace: str | None, labels: dict[str, str]) -> Document:
+def resource(api_version: str, kind: str, name: str, namespace: str | None, labels: dict[str, str]) -> YamlObject:
     metadata = {"name": name, **({"namespace": namespace} if namespace else {}), "labels": labels | MANAGED_BY}
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata}
 
 
-def restricted() -> Document:
+def restricted() -> YamlObject:
     """The restricted Pod Security profile. It is set on the container, as Knative refuses it on the pod."""
     user, group = map(int, USER.split(":"))
     return {
@@ -51,7 +51,7 @@ def scratch_volumes(*, shared_memory_bytes: int) -> Volumes:
     }
 
 
-def pod_around(container: Document, volumes: Volumes, pull_secret: str | None) -> Document:
+def pod_around(container: YamlObject, volumes: Volumes, pull_secret: str | None) -> YamlObject:
     mounts = [
         {"name": name, "mountPath": path, **({} if "emptyDir" in source else {"readOnly": True})}
         for (name, path), source in volumes.items()
@@ -64,7 +64,7 @@ def pod_around(container: Document, volumes: Volumes, pull_secret: str | None) -
     }
 
 
-def variables(values: dict[str, str]) -> list[Document]:
+def variables(values: dict[str, str]) -> list[YamlObject]:
     return [{"name": name, "value": value} for name, value in values.items()]
 
 
@@ -72,7 +72,7 @@ def gpu_limit(count: int) -> dict[str, str]:
     return {GPU_RESOURCE: str(count)} if count else {}
 
 
-def serving_resources(workload: Workload) -> Document:
+def serving_resources(workload: Workload) -> YamlObject:
     return {
         "requests": {
             "cpu": str(workload.cores),
@@ -83,8 +83,8 @@ def serving_resources(workload: Workload) -> Document:
     }
 
 
-def _probes(workload: Workload, port: str) -> Document:
-    def probe(state: str, seconds_of_failure: int) -> Document:
+def _probes(workload: Workload, port: str) -> YamlObject:
+    def probe(state: str, seconds_of_failure: int) -> YamlObject:
         return {
             "httpGet": {"path": f"{HEALTH_PATHS[port]}/{state}", "port": PORTS[port]},
             "periodSeconds": PROBE_SECONDS,
@@ -101,8 +101,8 @@ def _probes(workload: Workload, port: str) -> Document:
 
 
 def serving_pod(
-    workload: Workload, choices: Choices, placement: Placement, *, container: Document, probed_port: str
-) -> Document:
+    workload: Workload, choices: Choices, placement: Placement, *, container: YamlObject, probed_port: str
+) -> YamlObject:
     """`container` has what differs between platforms, such as its name and ports."""
     volumes = scratch_volumes(shared_memory_bytes=workload.shared_memory_bytes)
     if workload.join_bytes:
@@ -129,7 +129,7 @@ def scrape_annotations() -> dict[str, str]:
     }
 
 
-def replace_in_place() -> Document:
+def replace_in_place() -> YamlObject:
     """The usual roll-out starts a new pod first, and would wait for ever where no GPU is spare."""
     return {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
 

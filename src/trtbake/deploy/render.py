@@ -6,17 +6,17 @@ from collections.abc import Iterator, Sequence
 from trtbake.deploy import cloud_init, compose, docker_run, kserve, kubernetes
 from trtbake.deploy.choices import CLUSTERS, Choices, as_name, check_name
 from trtbake.deploy.documents import yaml_text
-from trtbake.deploy.names import Mode, ServiceType, Target
+from trtbake.deploy.names import Destination, Mode, ServiceType
 from trtbake.deploy.patch import patched
 from trtbake.deploy.placement import Placement
 from trtbake.deploy.workload import Workload
-from trtbake.errors import Refused
+from trtbake.errors import Refused, program
 from trtbake.files import size_text
+from trtbake.image.record import ImageRecord
 from trtbake.progress import say, warn
-from trtbake.records.lookup import ImageRecord
 
 
-def render(target: Target, records: Sequence[ImageRecord], choices: Choices) -> str:
+def render(target: Destination, records: Sequence[ImageRecord], choices: Choices) -> str:
     """The whole text, or a refusal. What the user should know besides goes to stderr."""
     choices.check(target)
     workloads = [Workload(record, choices.drain_seconds) for record in records]
@@ -33,19 +33,19 @@ def render(target: Target, records: Sequence[ImageRecord], choices: Choices) -> 
     return text
 
 
-def _for_host(target: Target, name: str, workloads: Sequence[Workload], choices: Choices) -> str:
+def _for_host(target: Destination, name: str, workloads: Sequence[Workload], choices: Choices) -> str:
     if len(workloads) > 1:
         names = ", ".join(workload.gpu.name for workload in workloads)
         raise Refused(f"{name} has an image for each of {names}, and a host runs one", "Choose it with --gpu.")
-    if target == Target.COMPOSE:
+    if target == Destination.COMPOSE:
         return yaml_text([compose.project(name, workloads[0], choices)])
-    write = docker_run.command_text if target == Target.DOCKER else cloud_init.user_data
+    write = docker_run.command_text if target == Destination.DOCKER else cloud_init.user_data
     return write(name, workloads[0], choices)
 
 
-def _for_cluster(target: Target, name: str, workloads: Sequence[Workload], choices: Choices) -> str:
+def _for_cluster(target: Destination, name: str, workloads: Sequence[Workload], choices: Choices) -> str:
     placement = Placement.parse(choices.node_label, [one.gpu for one in workloads], any_node=choices.any_node)
-    platform = kserve if target == Target.KSERVE else kubernetes
+    platform = kserve if target == Destination.KSERVE else kubernetes
     objects = list(platform.manifests(name, workloads, choices, placement))
     return yaml_text(patched(objects, choices.patch) if choices.patch else objects)
 
@@ -54,7 +54,7 @@ def _warnings(workloads: Sequence[Workload], choices: Choices) -> Iterator[str]:
     for record in (workload.record for workload in workloads if not workload.record.digest):
         yield (
             f"{record.reference} was never pushed, so it is named by its tag, and only this host has it. "
-            "`trtbake build --push` gives it a digest."
+            f"`{program()} build --push` gives it a digest."
         )
     if choices.service_type != ServiceType.CLUSTER_IP and not choices.api_key_secret:
         yield f"anyone who reaches the {choices.service_type} can use the model; --api-key-secret requires a key"

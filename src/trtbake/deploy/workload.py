@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from math import ceil
 
-from trtbake.errors import Refused
-from trtbake.facts.gpus import CPU, Gpu
-from trtbake.records.lookup import ImageRecord
-from trtbake.registry.folder import PREFIX
-from trtbake.registry.reference import pinned
+from trtbake.errors import Refused, program
+from trtbake.image.record import ImageRecord
+from trtbake.oci.folder import PREFIX
+from trtbake.oci.reference import pinned
+from trtbake.recipe.gpus import CPU, Gpu
 from trtbake_server.manifest import Manifest
+from trtbake_server.settings import STOP_MARGIN_SECONDS
 
 MIB = 1 << 20
 GIB = 1 << 30
@@ -17,8 +18,6 @@ KEY_NAME = "api-key"
 # A Docker volume takes the mode of the folder that it covers, and in every base anyone may write to this one.
 JOIN_FOLDER = "/var/tmp"
 TEMPORARY_BYTES = GIB
-# The entrypoint ends within this of the drain's end.
-TEARDOWN_SECONDS = 15
 # Slow on purpose: a deadline that is too long delays a failure's report, and one too short causes it.
 PULL_BYTES_PER_SECOND = 20_000_000
 DISK_BYTES_PER_SECOND = 50_000_000
@@ -28,13 +27,18 @@ FIXED_SECONDS = 300
 def runnable_name(record: ImageRecord) -> str:
     """What a container engine is given: the digest where there is one, and the tag for people to read."""
     if record.reference.startswith(PREFIX):
-        fix = f"Copy it to a registry first: trtbake mirror {record.reference} REGISTRY/NAME:TAG"
+        fix = f"Copy it to a registry first: {program()} mirror {record.reference} REGISTRY/NAME:TAG"
         raise Refused("no container can be started from an OCI folder", fix)
     return pinned(record.reference, record.digest)
 
 
 def pull_seconds(image_bytes: int) -> int:
     return FIXED_SECONDS + ceil(image_bytes / PULL_BYTES_PER_SECOND)
+
+
+def shared_memory_for(ranks: int) -> int:
+    """NCCL and MPI talk through it."""
+    return max(2 * GIB, ranks * GIB // 2)
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,7 @@ class Workload:
 
     @property
     def gpus(self) -> int:
-        return self.manifest.ranks if self.manifest.gpu else 0
+        return self.manifest.gpus
 
     @property
     def engine_bytes(self) -> int:
@@ -67,8 +71,8 @@ class Workload:
 
     @property
     def shared_memory_bytes(self) -> int:
-        """NCCL and MPI talk through it. One rank has only Triton's Python models there."""
-        return max(2 * GIB, self.gpus * GIB // 2) if self.gpus > 1 else 256 * MIB
+        """One rank has only Triton's Python models there."""
+        return shared_memory_for(self.gpus) if self.gpus > 1 else 256 * MIB
 
     @property
     def join_bytes(self) -> int:
@@ -110,7 +114,7 @@ class Workload:
 
     @property
     def stop_seconds(self) -> int:
-        return self.drain_seconds + TEARDOWN_SECONDS + 5
+        return self.drain_seconds + STOP_MARGIN_SECONDS + 5
 
     def environment(self, *, with_key: bool) -> dict[str, str]:
         return {

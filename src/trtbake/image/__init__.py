@@ -1,1 +1,1 @@
-"""From a bundle to an image."""
+"""Describe, assemble and read images."""

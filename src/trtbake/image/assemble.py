@@ -7,9 +7,8 @@ from pathlib import Path
 from trtbake import progress
 from trtbake.errors import TrtbakeError
 from trtbake.image import dockerfile
-from trtbake.image.base import Base
-from trtbake.image.docker import Docker
-from trtbake_server.manifest import ROOT
+from trtbake.oci.base import Base
+from trtbake.oci.docker import Docker
 
 
 def assemble(bundle: Path, base: Base, labels: Mapping[str, str], reference: str, docker: Docker) -> None:
@@ -28,13 +27,3 @@ def assemble(bundle: Path, base: Base, labels: Mapping[str, str], reference: str
         failure = TrtbakeError("Docker could not assemble the image", "Its reason is above. The engine is cached.")
         arguments = [*command, f"--file={file}", f"--tag={reference}", str(bundle)]
         docker.show(arguments, failure=failure, environment=variables)
-
-
-def copy_bundle_out(reference: str, folder: Path, docker: Docker) -> None:
-    container = docker.query("create", reference)
-    try:
-        failure = TrtbakeError(f"Docker could not copy the bundle out of {reference}", "Its reason is above.")
-        with progress.step(f"Copying the bundle out of {reference}"):
-            docker.show(["cp", f"{container}:{ROOT}/.", str(folder)], failure=failure)
-    finally:
-        docker.query("rm", container)

@@ -7,11 +7,15 @@ from trtbake import __version__
 from trtbake.model.snapshot import Snapshot
 from trtbake.plan.plan import Plan
 from trtbake.recipe.catalogue import Recipe
-from trtbake.toolchains import toolchain_for
+from trtbake.toolchains.interface import Toolchain
 from trtbake_server.manifest import ROOT, Manifest
+from trtbake_server.settings import Settings
 
+# Part of every immutable tag. Raise it when trtbake would make another image of the same inputs, as after a change
+# to manifest.json, the labels, the filling of templates or the cutting of layers.
+IMAGE_FORMAT = 1
 USER = "1000:1000"
-PORTS = {"http": 8000, "grpc": 8001, "metrics": 8002, "openai": 9000}
+PORTS = Settings().ports
 ENTRYPOINT = ("python3", f"{ROOT}/entrypoint/trtbake_server")
 ENVIRONMENT = {"HF_HUB_OFFLINE": "1"}
 # Triton's Python backend writes to /tmp whatever TMPDIR says. As a volume it stays writable under --read-only.
@@ -38,9 +42,9 @@ class Health:
 HEALTH = Health()
 
 
-def recipe_labels(recipe: Recipe, snapshot: Snapshot | None, base: str) -> dict[str, str]:
+def recipe_labels(recipe: Recipe, toolchain: Toolchain, snapshot: Snapshot | None, base: str) -> dict[str, str]:
     """The labels that the recipe and the lock decide, which is all that a Dockerfile can know."""
-    settings, toolchain = recipe.settings, toolchain_for(recipe.settings.gpu[0])
+    settings = recipe.settings
     name, _, digest = base.partition("@")
     labels = {
         "org.opencontainers.image.title": recipe.name,
@@ -66,10 +70,10 @@ def labels(plan: Plan, base: str, tag: str, built: Manifest) -> dict[str, str]:
         "max-batch-size": built.max_batch_size,
         "max-seq-len": built.max_seq_len,
         "max-prompt-tokens": built.max_prompt_tokens,
-        "memory-bytes": memory_needed(built),
+        "memory-bytes": built.memory_needed,
     }
     return {
-        **recipe_labels(target.recipe, target.model.snapshot, base),
+        **recipe_labels(target.recipe, target.toolchain, target.model.snapshot, base),
         "org.opencontainers.image.description": f"{built.model.source} on Triton {built.release} for {target.gpu.name}",
         VERSION_LABEL: tag,
         **{f"{LABEL}.{name}": str(value) for name, value in own.items()},
@@ -78,15 +82,9 @@ def labels(plan: Plan, base: str, tag: str, built: Manifest) -> dict[str, str]:
     }
 
 
-def memory_needed(built: Manifest) -> int:
-    """On each GPU: the weights, the runtime, and the KV cache of one request of full length."""
-    one_request = built.kv_bytes_per_token * built.max_seq_len // built.ranks
-    return built.weights_bytes_per_gpu + built.runtime_bytes_per_gpu + one_request
-
-
 def immutable_tag(plan: Plan, key: str) -> str:
     target = plan.target
-    release = toolchain_for(target.gpu.name).release(target.settings)
+    release = target.release
     return f"{release}-{target.gpu.name}-{key[:TAG_HASH_DIGITS]}"
 
 

@@ -2,15 +2,16 @@
 
 import json
 from collections.abc import Mapping
+from functools import cache
 
 from jinja2 import Environment, StrictUndefined
 
 from trtbake import assets
-from trtbake.bundle.bundle import PARTS
-from trtbake.facts.gpus import AUTO
 from trtbake.image import description
+from trtbake.plan.parts import PARTS
 from trtbake.recipe.catalogue import Recipe
-from trtbake.toolchains import toolchain_for
+from trtbake.recipe.gpus import AUTO
+from trtbake.toolchains.interface import Toolchain
 from trtbake_server.manifest import ROOT
 
 
@@ -41,8 +42,15 @@ def runtime_only(base: str, labels: Mapping[str, str]) -> str:
     return _render(runtime_only=True, runtime_base=base, labels=_assignments(labels))
 
 
+@cache
+def runtime_instructions() -> list[str]:
+    """What the last stage does to any base, without its comments."""
+    return [line for line in runtime_only("base", {}).splitlines() if line.strip() and not line.startswith("#")]
+
+
 def whole(
     recipe: Recipe,
+    toolchain: Toolchain,
     labels: Mapping[str, str],
     bases: list[str],
     *,
@@ -50,7 +58,7 @@ def whole(
     with_device: bool = False,
 ) -> str:
     gpus = recipe.settings.gpu
-    needs_gpu = toolchain_for(gpus[0]).needs_gpu
+    needs_gpu = toolchain.builds_on_gpu
     choices = f"One of: {', '.join(gpus)}." if len(gpus) > 1 else ""
     return _render(
         runtime_only=False,

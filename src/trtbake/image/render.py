@@ -12,33 +12,34 @@ from trtbake import assets
 from trtbake.errors import Refused
 from trtbake.files import fresh_folder, link_or_copy, write_atomically
 from trtbake.image import description, dockerfile
-from trtbake.model import calibration, folder
+from trtbake.model import folder
+from trtbake.oci.reference import pinned
 from trtbake.plan.resolve import base_images
-from trtbake.recipe import lock
+from trtbake.recipe import calibration, lock
 from trtbake.recipe.lock import Pins
-from trtbake.recipe.pinning import Pinner, still_pins
+from trtbake.recipe.pinning import PinResolver, still_pins
 from trtbake.recipe.schema import FORMAT_VERSION
-from trtbake.registry.reference import pinned
+from trtbake.toolchains.choice import toolchain_for
 
 NOTICE = "written by `./build.py render` from models.yaml. Do not edit."
 FILE_NAMES = ("Dockerfile", "recipe.yaml", "recipe.lock")
 CONTEXT_MARK = ".trtbake-context"
 
 
-def _local_inputs(pinner: Pinner) -> dict[str, Path]:
+def _local_inputs(resolver: PinResolver) -> dict[str, Path]:
     """Folders and files of this machine that the recipe names, by their place in a context's images/NAME/."""
-    recipe, asked = pinner.recipe, pinner.recipe.settings.calibration
+    recipe, asked = resolver.recipe, resolver.recipe.settings.calibration
     found = {f"model/{Path(recipe.source).name or 'files'}": recipe.folder}
     found["calibration"] = recipe.local_path(asked.source) if asked else None
     return {place: path for place, path in found.items() if path}
 
 
-def _recipe_text(pinner: Pinner) -> str:
-    recipe = pinner.recipe
+def _recipe_text(resolver: PinResolver) -> str:
+    recipe = resolver.recipe
     settings = recipe.settings.model_dump(mode="json", exclude_defaults=True)
     # Stated even at its default, so that the file keeps its meaning if a later trtbake has another.
     settings["triton"] = recipe.settings.triton
-    for place in _local_inputs(pinner):
+    for place in _local_inputs(resolver):
         if place == "calibration":
             settings["calibration"] = {**settings["calibration"], "source": f"./{place}", "subset": None}
         else:
@@ -60,16 +61,17 @@ def _recipe_text(pinner: Pinner) -> str:
     return f"# {recipe.name}: {NOTICE}\n{text.getvalue()}"
 
 
-def image_files(pinner: Pinner, *, bases: list[str] | None = None, with_device: bool = False) -> dict[str, str]:
-    recipe, pins = pinner.recipe, pinner.pins
-    bases = bases or [pinned(image, pinner.known_digest(image)) for image in base_images(pinner)]
+def image_files(resolver: PinResolver, *, bases: list[str] | None = None, with_device: bool = False) -> dict[str, str]:
+    recipe, pins = resolver.recipe, resolver.pins
+    bases = bases or [pinned(image, resolver.known_digest(image)) for image in base_images(recipe)]
     model = pins.model if still_pins(pins.model, recipe.source, recipe.settings.revision) else None
     data = pins.calibration if pins.calibration and pins.calibration.commit else None
-    labels = description.recipe_labels(recipe, model, bases[-1])
-    local_files = bool(_local_inputs(pinner))
+    toolchain = toolchain_for(recipe)
+    labels = description.recipe_labels(recipe, toolchain, model, bases[-1])
+    local_files = bool(_local_inputs(resolver))
     texts = (
-        dockerfile.whole(recipe, labels, bases, local_files=local_files, with_device=with_device),
-        _recipe_text(pinner),
+        dockerfile.whole(recipe, toolchain, labels, bases, local_files=local_files, with_device=with_device),
+        _recipe_text(resolver),
         lock.text_of({recipe.name: Pins(model=model, calibration=data)}),
     )
     return dict(zip(FILE_NAMES, texts, strict=True))
@@ -115,12 +117,12 @@ def start_context(context: Path) -> None:
     shutil.copyfile(assets.dockerfile_template(), context / "src/trtbake/image/Dockerfile.j2")
 
 
-def add_to_context(context: Path, pinner: Pinner, files: dict[str, str]) -> Path:
+def add_to_context(context: Path, resolver: PinResolver, files: dict[str, str]) -> Path:
     """Write one model's folder, with the local files that it needs. Returns its Dockerfile."""
-    recipe = pinner.recipe
+    recipe = resolver.recipe
     directory = fresh_folder(context / "images" / recipe.name)
     write(directory, files)
-    for place, path in _local_inputs(pinner).items():
+    for place, path in _local_inputs(resolver).items():
         if place == "calibration" and recipe.settings.calibration:
             file = calibration.local_file(path, recipe.settings.calibration)
             link_or_copy(file, directory / place / file.name)

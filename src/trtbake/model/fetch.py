@@ -5,8 +5,8 @@ from collections.abc import Collection
 from pathlib import Path
 
 from trtbake import progress
-from trtbake.cache.hashes import file_digest, remembered_digest
-from trtbake.errors import TrtbakeError, disk_full
+from trtbake.cache import file_digest, remembered_digest
+from trtbake.errors import TrtbakeError, disk_full, program
 from trtbake.files import size_text
 from trtbake.model.folder import QUICK_HASH_BYTES
 from trtbake.model.snapshot import Snapshot
@@ -39,7 +39,7 @@ def hub_files(snapshot: Snapshot, names: Collection[str], kind: str = "model") -
     if wrong and (wrong := _mismatches(snapshot, paths)):
         raise TrtbakeError(
             f"{', '.join(wrong)} of {snapshot.source} does not match its pinned hash",
-            "Check your mirror or proxy. If the change is expected, run `trtbake lock --update`.",
+            f"Check your mirror or proxy. If the change is expected, run `{program()} lock --update`.",
         )
     return paths
 

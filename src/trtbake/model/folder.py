@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from trtbake import progress
-from trtbake.cache.hashes import file_digest, remembered_digest
+from trtbake.cache import file_digest, remembered_digest
 from trtbake.model import selection
 from trtbake.model.snapshot import BadModel, PinnedFile, Snapshot
 

@@ -1,19 +1,16 @@
 """Retry the Hub's passing faults, and explain the lasting ones."""
 
-import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import httpx2
 from huggingface_hub import HfApi, constants, errors, get_token
 
-from trtbake.errors import TrtbakeError
+from trtbake.errors import TrtbakeError, program
 from trtbake.model.snapshot import BadModel
-from trtbake.progress import say
+from trtbake.oci.retries import RetryPolicy, TransientFailure, retrying
 
 Result = TypeVar("Result")
-BACKOFF_SECONDS = (1, 2, 4, 8)
-LONGEST_WAIT_SECONDS = 60
 HUB_FAILURES = (
     httpx2.HTTPError,
     errors.EntryNotFoundError,
@@ -25,18 +22,20 @@ LOG_IN = "set HF_TOKEN or run `hf auth login`"
 
 
 def asking_hub(source: str, request: Callable[[], Result]) -> Result:
-    waits = iter(BACKOFF_SECONDS)
-    while True:
+    def attempt() -> Result:
         try:
             return request()
         except HUB_FAILURES as error:
             cause = next((link for link in _chain(error) if isinstance(link, httpx2.HTTPError)), error)
-            if not _may_pass(cause) or (wait := next(waits, None)) is None:
+            if not _may_pass(cause):
                 raise _explained(source, cause) from error
             asked = _response(cause).headers.get("Retry-After", "") if _status(cause) else ""
-            wait = min(max(wait, int(asked) if asked.isdigit() else 0), LONGEST_WAIT_SECONDS)
-            say(f"The Hub failed ({_status(cause) or type(cause).__name__}); trying again in {wait} s")
-            time.sleep(wait)
+            raise TransientFailure(f"the Hub failed ({_status(cause) or type(cause).__name__})", asked) from cause
+
+    def give_up(_: str, failure: TransientFailure) -> TrtbakeError:
+        return _explained(source, failure.__cause__ or failure)
+
+    return retrying(f"get {source}", attempt, RetryPolicy(5, first_pause=1, longest_asked_pause=60, give_up=give_up))
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
@@ -72,7 +71,7 @@ def _explained(source: str, error: BaseException) -> TrtbakeError:
     token, status = get_token(), _status(error)
     page = f"https://huggingface.co/{source}"
     if isinstance(error, errors.RevisionNotFoundError):
-        return BadModel(f"{source} has no such revision", "Correct `revision`, or run `trtbake lock --update`.")
+        return BadModel(f"{source} has no such revision", f"Correct `revision`, or run `{program()} lock --update`.")
     if token and status in (401, 403) and _token_is_rejected():
         return BadModel("the Hub rejects your token", f"It is mistyped, expired or revoked. Make a new one; {LOG_IN}.")
     if isinstance(error, errors.GatedRepoError) and not token:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from trtbake.facts.architectures import ARCHITECTURES, Architecture
+from trtbake.model.architectures import ARCHITECTURES, Architecture
 from trtbake.model.snapshot import BadModel
 
 Config = Mapping[str, Any]
@@ -35,10 +35,6 @@ class Shape:
     # Biases and norms, which are never quantized.
     small_parameters_per_layer: int
     final_parameters: int
-
-    @property
-    def family(self) -> str:
-        return self.layout.family
 
     @property
     def rope_type(self) -> str | None:
@@ -155,7 +151,7 @@ def read_shape(config: Config) -> Shape:
     final += vocabulary if layout.head_bias or config.get("lm_head_bias") else 0
 
     theta, scaling = rope_settings(config)
-    windowed = config.get("sliding_window") and config.get("use_sliding_window", layout.family != "qwen")
+    windowed = config.get("sliding_window") and config.get("use_sliding_window", layout.window_by_default)
     dtype = config.get("dtype") or config.get("torch_dtype")
     return Shape(
         architecture=architecture,

@@ -9,12 +9,11 @@ from rich.console import Console
 from rich.text import Text
 
 from trtbake.files import size_text
-from trtbake.pack.estimate import estimate, way_around_splitting
 from trtbake.plan import report
-from trtbake.plan.plan import Design, Memory, Plan
+from trtbake.plan.layers import estimate, way_around_splitting
+from trtbake.plan.plan import Plan
 from trtbake.plan.survey import Outcome, Unplanned
-from trtbake.registry.limits import MOST_LAYERS
-from trtbake.toolchains import toolchain_for
+from trtbake.toolchains.design import EngineDesign, Memory
 
 BAR_WIDTH = 60
 
@@ -43,18 +42,19 @@ def _row(label: str, content: str | Text) -> Text:
     return Text.assemble((f"  {label:<10}", "dim"), content)
 
 
-def _design_lines(plan: Plan, design: Design) -> Iterator[Text]:
+def _design_lines(plan: Plan, design: EngineDesign) -> Iterator[Text]:
     target, memory, precision = plan.target, design.memory, design.precision
-    toolchain = toolchain_for(target.gpu.name)
+    toolchain = target.toolchain
     formats = [precision.dtype, precision.quantization and f"{precision.quantization} weights"]
     formats.append(precision.kv_cache_dtype and f"{precision.kv_cache_dtype} KV cache")
     size = f"{target.shape.parameters / 1e9:.2f} B parameters"
     yield _row("model", ", ".join(filter(None, [target.recipe.source, size, *formats])))
-    yield _row("release", f"{toolchain.engine} on Triton {toolchain.release(target.settings)}: {design.evidence}")
+    yield _row("release", f"{toolchain.engine} on Triton {target.release}")
+    yield _row("", design.evidence)
     chosen = report.chosen_limits(plan, design)
     limits = (f"{key} {value}{' (chosen)' * (key in chosen)}" for key, value in asdict(design.limits).items())
     yield _row("limits", ", ".join(limits))
-    yield from _memory_lines(memory, "each GPU" if toolchain.needs_gpu else "memory")
+    yield from _memory_lines(memory, "each GPU" if toolchain.serves_on_gpu else "memory")
     requests = memory.kv_cache_tokens // design.limits.max_seq_len
     yield _row("KV cache", f"{memory.kv_cache_tokens:,} tokens, or {requests:,} full-length requests")
     yield _row(
@@ -79,8 +79,6 @@ def _layer_lines(plan: Plan) -> Iterator[Text]:
     sizes, limit = expected.engine_layers, expected.limit
     engine = f", {len(sizes)} of them engine layers of about {size_text(max(sizes))}" if sizes else ""
     yield _row("layers", f"{expected.added_layers} added{engine}; at most {size_text(limit.size)} ({limit.origin})")
-    if expected.added_layers > MOST_LAYERS // 2:
-        yield _row("", f"Docker runs {MOST_LAYERS} layers, with the base's; a build counts them before it compiles")
     if expected.join_bytes:
         cost = f"{size_text(expected.join_bytes)} of scratch space or memory"
         yield _row("split", f"a pushed image joins its engine at each start, which takes {cost} until it is loaded")

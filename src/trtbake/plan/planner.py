@@ -6,10 +6,11 @@ from dataclasses import astuple, replace
 from trtbake.errors import Change, Problem
 from trtbake.model.model import Model
 from trtbake.plan import fixes, rules
-from trtbake.plan.gpu_choice import listed_gpus
-from trtbake.plan.plan import Limits, Plan, Target
+from trtbake.plan.plan import Plan
 from trtbake.recipe.catalogue import Recipe
-from trtbake.toolchains import toolchain_for
+from trtbake.recipe.gpu_choice import listed_gpus
+from trtbake.toolchains.choice import toolchain_for
+from trtbake.toolchains.design import Limits, Target
 
 
 def make_plans(recipe: Recipe, model: Model) -> list[Plan]:
@@ -26,8 +27,8 @@ def make_plans(recipe: Recipe, model: Model) -> list[Plan]:
 
 
 def _draft_plans(recipe: Recipe, model: Model) -> list[Plan]:
-    targets = [Target(recipe, gpu, model) for gpu in listed_gpus(recipe)]
-    toolchain = toolchain_for(targets[0].gpu.name)
+    toolchain = toolchain_for(recipe)
+    targets = [Target(recipe, gpu, model, toolchain) for gpu in listed_gpus(recipe)]
     plans = [
         Plan(target, tuple(found for rule in (*toolchain.rules, *rules.RULES) for found in rule(target)), None)
         for target in targets

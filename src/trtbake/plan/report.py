@@ -5,9 +5,10 @@ from itertools import groupby
 from typing import Any
 
 from trtbake.errors import Problem, ProblemsFound, Refused
-from trtbake.pack.estimate import estimate, way_around_splitting
-from trtbake.plan.plan import Design, Plan
+from trtbake.plan.layers import estimate, way_around_splitting
+from trtbake.plan.plan import Plan
 from trtbake.plan.survey import Outcome, Unplanned
+from trtbake.toolchains.design import EngineDesign
 
 UNKNOWN: dict[str, Any] = {
     **dict.fromkeys(("gpu", "gpus", "parameters", "engine_key", "precision", "limits", "evidence", "image_bytes")),
@@ -21,7 +22,7 @@ UNKNOWN: dict[str, Any] = {
 }
 
 
-def chosen_limits(plan: Plan, design: Design) -> list[str]:
+def chosen_limits(plan: Plan, design: EngineDesign) -> list[str]:
     return [name for name in asdict(design.limits) if getattr(plan.target.settings, name) is None]
 
 
@@ -31,7 +32,7 @@ def is_locked(plan: Plan) -> bool:
     return plan.base_identity.startswith("sha256:") and plan.target.model.snapshot.complete and data_known
 
 
-def image_bytes(design: Design) -> int:
+def image_bytes(design: EngineDesign) -> int:
     return design.base_image_bytes + design.memory.engine_all_ranks
 
 
@@ -48,7 +49,7 @@ def outcome_json(outcome: Outcome) -> dict[str, Any]:
     item = {"name": target.recipe.name, "ok": outcome.ok, "problems": problems, **UNKNOWN}
     item |= {
         "gpu": target.gpu.name,
-        "gpus": target.ranks if target.gpu.sm else 0,
+        "gpus": target.serving_gpus,
         "parameters": target.shape.parameters,
     }
     if design := outcome.design:

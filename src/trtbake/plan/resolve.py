@@ -5,52 +5,53 @@ from dataclasses import replace
 from trtbake.errors import ProblemsFound
 from trtbake.model.model import open_model
 from trtbake.model.snapshot import BadModel
-from trtbake.plan import gpu_choice
 from trtbake.plan.plan import Plan
 from trtbake.plan.planner import make_plans
 from trtbake.progress import say
-from trtbake.recipe.pinning import Pinner, blame
-from trtbake.toolchains import toolchain_for
+from trtbake.recipe import gpu_choice
+from trtbake.recipe.catalogue import Recipe
+from trtbake.recipe.pinning import PinResolver, blame
+from trtbake.toolchains.choice import toolchain_for
 
 
-def plans_for(pinner: Pinner, gpu_option: str | None) -> list[Plan]:
-    """The plans for the GPUs that were asked for. Only a pinner that writes the lock reads any weights."""
-    recipe, wanted = gpu_choice.settle(pinner.recipe, gpu_option)
+def plans_for(resolver: PinResolver, gpu_option: str | None) -> list[Plan]:
+    """The plans for the GPUs that were asked for. Only a thorough resolver reads any weights."""
+    recipe, wanted = gpu_choice.settle(resolver.recipe, gpu_option)
     try:
-        model = open_model(pinner.model(), recipe.folder)
+        model = open_model(resolver.model(), recipe.folder)
     except BadModel as error:
         raise blame(recipe, "source", error) from None
-    return [_with_pins(plan, pinner) for plan in make_plans(recipe, model) if plan.target.gpu in wanted]
+    return [_with_pins(plan, resolver) for plan in make_plans(recipe, model) if plan.target.gpu in wanted]
 
 
-def _with_pins(plan: Plan, pinner: Pinner) -> Plan:
+def _with_pins(plan: Plan, resolver: PinResolver) -> Plan:
     if not plan.design or not plan.ok:
         return plan
-    plan = replace(plan, base_identity=pinner.known_digest(plan.base_identity) or plan.base_identity)
-    if not (asked := plan.accepted.calibration) or not (pinner.lock_path or pinner.has_calibration(asked)):
+    plan = replace(plan, base_identity=resolver.known_digest(plan.base_identity) or plan.base_identity)
+    if not (asked := plan.accepted.calibration) or not (resolver.thorough or resolver.has_calibration(asked)):
         return plan
     try:
-        return replace(plan, calibration_data=pinner.calibration(asked))
+        return replace(plan, calibration_data=resolver.calibration(asked))
     except BadModel as error:
-        raise blame(pinner.recipe, "calibration", error) from None
+        raise blame(resolver.recipe, "calibration", error) from None
 
 
-def accepted_plans(pinner: Pinner, gpu_option: str | None) -> list[Plan]:
+def accepted_plans(resolver: PinResolver, gpu_option: str | None) -> list[Plan]:
     """Pinned plans that can be built. A refusal comes before any file is hashed or the lock is touched."""
-    drafts = plans_for(pinner.peek(), gpu_option)
+    drafts = plans_for(resolver.peek(), gpu_option)
     problems = list({str(problem): problem for plan in drafts for problem in plan.problems}.values())
     if not all(plan.ok for plan in drafts):
         raise ProblemsFound(problems)
     for problem in problems:
         say(problem)
-    return plans_for(pinner, gpu_option)
+    return plans_for(resolver, gpu_option)
 
 
-def base_images(pinner: Pinner) -> list[str]:
+def base_images(recipe: Recipe) -> list[str]:
     """The image that compiles, and then the one that serves if that is another."""
-    settings = pinner.recipe.settings
+    settings = recipe.settings
     try:
-        compiles = toolchain_for(settings.gpu[0]).base_image(settings)
+        compiles = toolchain_for(recipe).base_image(settings)
     except ProblemsFound as error:
-        raise ProblemsFound(map(pinner.recipe.own, error.problems)) from None
+        raise ProblemsFound(map(recipe.own, error.problems)) from None
     return [settings.base_image or compiles, *filter(None, [settings.runtime_base_image])]

@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from trtbake.errors import Problem, ProblemsFound, Refused, TrtbakeError
-from trtbake.pack.estimate import layer_problems
+from trtbake.plan.layers import layer_problems
 from trtbake.plan.plan import Plan
 from trtbake.plan.resolve import plans_for
-from trtbake.recipe.pinning import Pinner
+from trtbake.recipe.pinning import PinResolver
 
 PARALLEL_LOOKUPS = 8
 
@@ -25,18 +25,18 @@ class Unplanned:
 Outcome = Plan | Unplanned
 
 
-def plan_all(pinners: Sequence[Pinner], gpu: str | None) -> list[Outcome]:
-    def plan_one(pinner: Pinner) -> Sequence[Outcome]:
+def plan_all(resolvers: Sequence[PinResolver], gpu: str | None) -> list[Outcome]:
+    def plan_one(resolver: PinResolver) -> Sequence[Outcome]:
         try:
-            return [_with_layer_problems(plan) for plan in plans_for(pinner, gpu)]
+            return [_with_layer_problems(plan) for plan in plans_for(resolver, gpu)]
         except ProblemsFound as error:
-            return [Unplanned(pinner.recipe.name, error.problems)]
+            return [Unplanned(resolver.recipe.name, error.problems)]
         except TrtbakeError as error:
-            problem = pinner.recipe.own(Problem("", error.reason, error.fix))
-            return [Unplanned(pinner.recipe.name, (problem,), error.exit_code)]
+            problem = resolver.recipe.own(Problem("", error.reason, error.fix))
+            return [Unplanned(resolver.recipe.name, (problem,), error.exit_code)]
 
     with ThreadPoolExecutor(PARALLEL_LOOKUPS) as pool:
-        return [outcome for outcomes in pool.map(plan_one, pinners) for outcome in outcomes]
+        return [outcome for outcomes in pool.map(plan_one, resolvers) for outcome in outcomes]
 
 
 def _with_layer_problems(plan: Plan) -> Plan:

@@ -1,1 +1,1 @@
-"""models.yaml and models.lock: what the user asked for, and what that was pinned to."""
+"""models.yaml, models.lock and GPU names: what the user asked for, and what that was pinned to."""

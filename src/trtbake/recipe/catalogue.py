@@ -8,12 +8,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from trtbake.errors import Change, Problem, ProblemsFound, Refused, nearest_or_all
-from trtbake.facts import gpus
-from trtbake.facts.gpus import Gpu
-from trtbake.recipe import spellings
-from trtbake.recipe.document import Document, KeyPath, parse, problem_at, read_text
+from trtbake.errors import Change, Problem, ProblemsFound, Refused, nearest_or_all, program
+from trtbake.recipe import gpus, spellings
+from trtbake.recipe.document import KeyPath, ParsedYaml, parse, problem_at, read_text
 from trtbake.recipe.explain import explain
+from trtbake.recipe.gpus import Gpu
 from trtbake.recipe.schema import CatalogueFile, Settings
 
 
@@ -75,7 +74,7 @@ class Catalogue:
         """The named recipes, or all of them."""
         for name in names:
             if name not in self.recipes:
-                fix = nearest_or_all(name, self.recipes) if self.recipes else "Add one with `trtbake add`."
+                fix = nearest_or_all(name, self.recipes) if self.recipes else f"Add one with `{program()} add`."
                 raise Refused(f"{self.path} has no model named `{name}`", fix)
         return [self.recipes[name] for name in dict.fromkeys(names or self.recipes)]
 
@@ -100,7 +99,7 @@ def from_text(path: Path, text: str) -> Catalogue:
     return Catalogue(path, {name: _recipe(name, content, described, document) for name in content.models})
 
 
-def _recipe(name: str, content: CatalogueFile, described: Mapping[str, Gpu], document: Document) -> Recipe:
+def _recipe(name: str, content: CatalogueFile, described: Mapping[str, Gpu], document: ParsedYaml) -> Recipe:
     entry = content.models[name]
     # A key that is written but empty cancels the default.
     written = entry.model_fields_set | set(_mapping(document.data["models"].get(name)))
@@ -124,7 +123,7 @@ def _mapping(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _problems_across_keys(document: Document) -> Iterator[Problem]:
+def _problems_across_keys(document: ParsedYaml) -> Iterator[Problem]:
     """What one value can't tell. This reads the raw data, so that it is reported beside schema errors."""
     top = _mapping(document.data)
     defaults = _mapping(top.get("defaults"))

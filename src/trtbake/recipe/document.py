@@ -14,7 +14,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
-from trtbake.errors import Problem, ProblemsFound
+from trtbake.errors import Problem, ProblemsFound, program
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000
@@ -39,7 +39,7 @@ KeyPath = tuple[str | int, ...]
 
 
 @dataclass
-class Document:
+class ParsedYaml:
     path: Path
     data: Any = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
@@ -71,7 +71,7 @@ def read_text(path: Path) -> str:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
     except FileNotFoundError:
-        raise refuse_file(path, "no such file", "Check the path. `trtbake init` starts a catalogue.") from None
+        raise refuse_file(path, "no such file", f"Check the path. `{program()} init` starts a catalogue.") from None
     except OSError as error:
         raise refuse_file(path, f"can't be read: {error.strerror}", "Name a readable file.") from None
     if len(content) > MAX_BYTES:
@@ -84,8 +84,8 @@ def read_text(path: Path) -> str:
         raise refuse_file(f"{path}:{line}", f"is not {encoding} text", "Save the file as UTF-8.") from None
 
 
-def parse(path: Path, text: str) -> Document:
-    document = Document(path)
+def parse(path: Path, text: str) -> ParsedYaml:
+    document = ParsedYaml(path)
     try:
         root = YAML(typ="safe", pure=True).compose(text)
     except MarkedYAMLError as error:
@@ -118,7 +118,7 @@ def _too_complex(path: Path) -> ProblemsFound:
 
 
 class _Flattener:
-    def __init__(self, document: Document) -> None:
+    def __init__(self, document: ParsedYaml) -> None:
         self.document = document
         self.values_seen = 0
 

@@ -20,7 +20,7 @@ defaults:
   triton: "25.08"
 
 models:
-  # Needs no GPU: trtbake run smollm2-cpu --prompt "What is the capital of Denmark?"
+  # Needs no GPU.
   smollm2-cpu:
     source: HuggingFaceTB/SmolLM2-135M-Instruct
     gpu: cpu

@@ -7,7 +7,7 @@ from pydantic_core import ErrorDetails
 
 from trtbake.errors import Problem, nearest_or_all
 from trtbake.recipe import schema
-from trtbake.recipe.document import Document, KeyPath, problem_at
+from trtbake.recipe.document import KeyPath, ParsedYaml, problem_at
 from trtbake.recipe.spellings import BadValue
 
 WHOLE_REQUEST = "Use `max_seq_len`: it limits the prompt and the answer together."
@@ -31,7 +31,7 @@ NESTED: dict[str | int, type[schema.Section]] = {
 }
 
 
-def explain(error: ValidationError, document: Document) -> Iterator[Problem]:
+def explain(error: ValidationError, document: ParsedYaml) -> Iterator[Problem]:
     for detail in error.errors():
         keys = tuple(key for key in detail["loc"] if key != "[key]")
         yield problem_at(keys, document.location(keys), *_reason_and_fix(detail, keys))
@@ -56,7 +56,7 @@ def _reason_and_fix(detail: ErrorDetails, keys: KeyPath) -> tuple[str, str]:
             return "needs a list", "Write each item on its own line, after a dash."
         case "byte_size" | "byte_size_unit":
             return f"`{detail['input']}` is not a size", "Write it like 10GB or 2GiB."
-    return detail["msg"].lower(), "Correct the value; docs/models-yaml.md lists what each key takes."
+    return detail["msg"].lower(), "Correct the value."
 
 
 def _instead_of(keys: KeyPath) -> str:

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
-from trtbake.cache.entries import exclusively
-from trtbake.errors import Refused
+from trtbake.cache import exclusively
+from trtbake.errors import Refused, program
 from trtbake.files import fingerprint, json_text, write_atomically
 from trtbake.model.snapshot import Snapshot
 
@@ -44,7 +44,8 @@ def read(path: Path) -> dict[str, Pins]:
         detail = error.errors()[0]
         raise Refused(
             f"{path} is damaged: {'.'.join(map(str, detail['loc']))} {detail['msg']}",
-            "Look for merge conflict markers and restore it from version control, or delete it and run `trtbake lock`.",
+            "Look for merge conflict markers and restore it from version control, "
+            f"or delete it and run `{program()} lock`.",
         ) from None
 
 

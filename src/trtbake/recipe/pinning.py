@@ -4,14 +4,14 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from trtbake.errors import Problem, ProblemsFound
-from trtbake.model import calibration, fetch, folder, selection
+from trtbake.errors import Problem, ProblemsFound, program
+from trtbake.model import fetch, folder, selection
 from trtbake.model.snapshot import BadModel, Snapshot
-from trtbake.recipe import lock
+from trtbake.oci.reference import Reference
+from trtbake.recipe import calibration, lock
 from trtbake.recipe.catalogue import Recipe
 from trtbake.recipe.lock import Pins
 from trtbake.recipe.schema import Calibration
-from trtbake.registry.reference import Reference
 
 
 @cache
@@ -34,25 +34,27 @@ def still_pins(snapshot: Snapshot | None, source: str, revision: str | None) -> 
 
 
 @dataclass
-class Pinner:
+class PinResolver:
     """Gives what the lock holds while that is current, and otherwise resolves it anew."""
 
     recipe: Recipe
     pins: Pins = field(default_factory=Pins)
     # Refuse to resolve anything anew.
     locked: bool = False
-    # Where new pins are stored. Without it nothing is written, and no weights are read for their hashes.
+    # Pin all that an image's name depends on, even if weights must be read for their hashes. A plan does without.
+    thorough: bool = False
+    # Where new pins are stored. Without it nothing is written.
     lock_path: Path | None = None
     # Resolve anew what is already pinned.
     update: bool = False
 
-    def peek(self) -> "Pinner":
-        return Pinner(self.recipe, self.pins, self.locked)
+    def peek(self) -> "PinResolver":
+        return PinResolver(self.recipe, self.pins, self.locked)
 
     def model(self) -> Snapshot:
         recipe, old = self.recipe, self.pins.model
         if path := recipe.folder:
-            found = folder.scan(path, recipe.source, hash_everything=self.lock_path is not None)
+            found = folder.scan(path, recipe.source, hash_everything=self.thorough)
         elif old and not self.update and still_pins(old, recipe.source, recipe.settings.revision):
             return old
         else:
@@ -66,7 +68,7 @@ class Pinner:
             if old and not self.update and self.has_calibration(asked):
                 return old
             self._allow_change("calibration", asked.source, old)
-        found = calibration.resolve(asked, path, hash_everything=self.lock_path is not None)
+        found = calibration.resolve(asked, path, hash_everything=self.thorough)
         return self._pin("calibration", "calibration", found, old)
 
     def has_calibration(self, asked: Calibration) -> bool:
@@ -79,7 +81,7 @@ class Pinner:
     def image_digest(self, image: str) -> str:
         if (digest := self.known_digest(image)) and (not self.update or "@" in image):
             return digest
-        from trtbake.registry.digests import resolve_digest
+        from trtbake.oci.location import resolve_digest
 
         self._allow_change("base_image", image, None)
         digest = resolve_digest(image)
@@ -95,7 +97,7 @@ class Pinner:
             lock.store(self.lock_path, self.recipe.name, self.pins)
 
     def _pin(self, part: str, key: str, found: Snapshot, old: Snapshot | None) -> Snapshot:
-        if not self.lock_path:
+        if not self.thorough:
             return found
         found = _with_every_hash(found, "dataset" if part == "calibration" else "model")
         if found != old:
@@ -106,7 +108,7 @@ class Pinner:
     def _allow_change(self, key: str, what: str, old: Snapshot | None) -> None:
         if self.locked:
             reason = f"the lock's pin of {what} is stale" if old else f"{what} is not locked"
-            fix = f"Run `trtbake lock {self.recipe.name}`, or build without --locked."
+            fix = f"Run `{program()} lock {self.recipe.name}`, or build without --locked."
             raise ProblemsFound([self.recipe.own(Problem(key, reason, fix))])
 
 

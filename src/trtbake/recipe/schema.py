@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, WithJsonSchema, model_validator
 
-from trtbake.facts.quantization import METHODS
 from trtbake.recipe import spellings
 from trtbake.recipe.spellings import BadValue
 
@@ -13,6 +12,7 @@ FORMAT_VERSION = 1
 
 DTYPES = ("bfloat16", "float16", "float32")
 DTYPE_ALIASES = {"bf16": "bfloat16", "fp16": "float16", "half": "float16", "fp32": "float32"}
+QUANTIZATIONS = ("int8", "int4", "int8_sq", "int4_awq", "w4a8_awq", "fp8", "nvfp4")
 METHOD_ALIASES = {"awq": "int4_awq", "smoothquant": "int8_sq", "float8": "fp8", "fp4": "nvfp4"}
 
 
@@ -50,7 +50,7 @@ Names = Annotated[tuple[str, ...], BeforeValidator(spellings.listed(spellings.te
 Arguments = Annotated[tuple[Text, ...], BeforeValidator(_argument_list)]
 Dtype = Annotated[str | None, BeforeValidator(spellings.one_of(DTYPES, DTYPE_ALIASES)), _suggesting(DTYPES)]
 Quantization = Annotated[
-    str | None, BeforeValidator(spellings.one_of(list(METHODS), METHOD_ALIASES)), _suggesting(list(METHODS))
+    str | None, BeforeValidator(spellings.one_of(QUANTIZATIONS, METHOD_ALIASES)), _suggesting(QUANTIZATIONS)
 ]
 CacheDtype = Annotated[
     str | None,

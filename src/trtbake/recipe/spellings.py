@@ -6,12 +6,10 @@ from typing import Any
 from urllib.parse import unquote
 
 from trtbake.errors import nearest_or_all
+from trtbake.oci.reference import HOST, NAME, REFERENCE
 
 Reader = Callable[[Any], Any]
 
-NAME = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
-HOST = r"(?:[A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9a-f:]+\])(?::[0-9]+)?"
-TAG = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}"
 HUB_ID = r"(?:[A-Za-z0-9][A-Za-z0-9_.-]*/)?[A-Za-z0-9_][A-Za-z0-9_.-]*"
 HUB_URL = re.compile(
     r"(?:hf://|(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/)(?:datasets/|models/)?"
@@ -138,7 +136,7 @@ def registry(value: Any) -> str:
 
 
 image_reference = matching(
-    rf"(?:{HOST}/)?{NAME}(?:/{NAME})*(?::{TAG})?(?:@sha256:[0-9a-f]{{64}})?",
+    REFERENCE,
     "an image reference",
     "Write it like mirror.example.com/nvidia/tritonserver:25.08-trtllm-python-py3.",
 )

@@ -1,1 +1,1 @@
-"""Start a built server and talk to it."""
+"""Start an image on this machine, to ask, verify or measure it."""

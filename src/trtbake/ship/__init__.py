@@ -1,1 +1,1 @@
-"""Take a build through verification to a registry or an OCI folder."""
+"""Verify, push, attest and tag, here or in a cluster."""

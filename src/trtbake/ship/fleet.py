@@ -6,15 +6,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from trtbake.cli.failures import explained
-from trtbake.cli.table import table_lines
+from trtbake.bake.names import NamedImage
 from trtbake.errors import TrtbakeError
-from trtbake.image.build import Build
+from trtbake.failures import explained
+from trtbake.oci.repository import Repository
 from trtbake.plan.plan import Plan
 from trtbake.plan.resolve import accepted_plans
-from trtbake.progress import say
-from trtbake.recipe.pinning import Pinner
-from trtbake.registry.repository import Repository
+from trtbake.progress import say, table_lines
+from trtbake.recipe.pinning import PinResolver
 
 T = TypeVar("T")
 
@@ -27,19 +26,19 @@ class Row:
     result: str | TrtbakeError
 
 
-def build_all(pinners: Sequence[Pinner], gpu: str | None, make: Callable[[Plan, Pinner], str]) -> list[Row]:
+def build_all(resolvers: Sequence[PinResolver], gpu: str | None, make: Callable[[Plan, PinResolver], str]) -> list[Row]:
     """One at a time, as they share the GPU. Downloads, libraries and engines are shared through the caches."""
-    return [row for pinner in pinners for row in _build_entry(pinner, gpu, make)]
+    return [row for resolver in resolvers for row in _build_entry(resolver, gpu, make)]
 
 
-def _build_entry(pinner: Pinner, gpu: str | None, make: Callable[[Plan, Pinner], str]) -> Iterator[Row]:
-    name, started = pinner.recipe.name, time.monotonic()
+def _build_entry(resolver: PinResolver, gpu: str | None, make: Callable[[Plan, PinResolver], str]) -> Iterator[Row]:
+    name, started = resolver.recipe.name, time.monotonic()
     say(f"== {name}")
-    if isinstance(plans := _attempt(partial(accepted_plans, pinner, gpu)), TrtbakeError):
-        yield Row(name, ",".join(pinner.recipe.settings.gpu), time.monotonic() - started, plans)
+    if isinstance(plans := _attempt(partial(accepted_plans, resolver, gpu)), TrtbakeError):
+        yield Row(name, ",".join(resolver.recipe.settings.gpu), time.monotonic() - started, plans)
         return
     for plan in plans:
-        result = _attempt(partial(make, plan, pinner))
+        result = _attempt(partial(make, plan, resolver))
         yield Row(name, plan.target.gpu.name, time.monotonic() - started, result)
         started = time.monotonic()
 
@@ -64,21 +63,21 @@ def summarize(rows: Sequence[Row]) -> int:
     return min(codes, default=0)
 
 
-def missing_image(build: Build) -> dict[str, Any] | None:
+def missing_image(image: NamedImage) -> dict[str, Any] | None:
     """What a CI job needs to know to build the image, if the registry lacks it."""
-    target = build.plan.target
-    if Repository(target.recipe.repository).manifest(build.tag):
+    target = image.plan.target
+    if Repository(target.recipe.repository).manifest(image.tag):
         return None
-    gpus = target.ranks if build.needs_gpu else 0
-    return {"name": target.recipe.name, "gpu": target.gpu.name, "gpus": gpus, "reference": build.reference}
+    gpus = target.serving_gpus
+    return {"name": target.recipe.name, "gpu": target.gpu.name, "gpus": gpus, "reference": image.reference}
 
 
-def can_be_tagged(build: Build) -> bool:
+def can_be_tagged(image: NamedImage) -> bool:
     """Whether the registry has the image, and lets this machine write its tags. Perhaps only a cluster can reach it."""
     try:
-        if missing_image(build):
+        if missing_image(image):
             return False
-        Repository(build.plan.target.recipe.repository, write=True).check_writable()
+        Repository(image.plan.target.recipe.repository, write=True).check_writable()
     except TrtbakeError:
         return False
     return True

@@ -15,7 +15,7 @@ os.environ.update(PIP_CONFIG_FILE=str(secrets / "pip_conf"), PIP_CONSTRAINT="", 
 if (authorities := secrets / "ca_bundle").is_file() and authorities.stat().st_size:
     os.environ.update(dict.fromkeys(("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT"), str(authorities)))
 
-from trtbake.cli.failures import run_reporting_failures  # noqa: E402
-from trtbake.stages.commands import main  # noqa: E402
+from trtbake.bake.stages import main  # noqa: E402
+from trtbake.failures import run_reporting_failures  # noqa: E402
 
 run_reporting_failures(main)

@@ -1,15 +1,20 @@
 """What the rest of trtbake asks of a toolchain, in the order in which it asks."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
+from trtbake.compiler.executor import Step
+from trtbake.compiler.platform import Platform
+from trtbake.compiler.workspace import Workspace
 from trtbake.errors import Problem
-from trtbake.executors.platform import Platform
-from trtbake.executors.workspace import Workspace
-from trtbake.plan.plan import Design, Limits, Plan, Precision, Step, Target
 from trtbake.recipe.schema import Calibration, Settings
+from trtbake.toolchains.design import EngineDesign, Limits, Precision, Target
+from trtbake_server.manifest import ServerRecord
+
+if TYPE_CHECKING:  # Its client is slow to import, and `plan` does not need it.
+    from trtbake.oci.docker import Docker
 
 Rule = Callable[[Target], Iterable[Problem]]
 
@@ -25,23 +30,33 @@ class Serving:
     # A folder of Triton models whose config.pbtxt files still have their placeholders.
     templates: Path
     triton_parameters: Mapping[str, str]
-    # `{root}` stands for the bundle's folder, and `{python}` for Python's prefix.
-    command: tuple[str, ...]
-    environment: Mapping[str, str] = field(default_factory=dict)
-    base_entrypoint: str | None = None
     guided_decoding: bool = False
+
+
+@dataclass(frozen=True)
+class SubstituteBase:
+    name: str
+    # Makes it in Docker's store, and gives its id.
+    make: Callable[["Docker"], str]
 
 
 class Toolchain(Protocol):
     name: str
     # What runs the model, as the labels name it.
     engine: str
-    needs_gpu: bool
+    builds_on_gpu: bool
+    serves_on_gpu: bool
     # Whether compiling imports the image's own libraries, and not just what the base has.
     compiles_with_libraries: bool
     # Hash-locked libraries that an image gets besides the entrypoint's.
     requirements: tuple[Path, ...]
     rules: tuple[Rule, ...]
+    # How an image starts Triton.
+    server: ServerRecord
+    # What must have the same version where an engine is served as where it was compiled.
+    binding_versions: tuple[str, ...]
+    # Takes the default base's place on a host that can't pull that.
+    substitute_base: SubstituteBase | None
 
     def release(self, settings: Settings) -> str:
         """The Triton release, as YY.MM."""
@@ -55,9 +70,9 @@ class Toolchain(Protocol):
     def choose_limits(self, target: Target) -> Limits:
         """The user's limits, with those left out chosen to fit. Only for a target that passed the rules."""
 
-    def design(self, target: Target, limits: Limits) -> Design: ...
+    def design(self, target: Target, limits: Limits) -> EngineDesign: ...
 
-    def check_design(self, target: Target, design: Design) -> Iterable[Problem]: ...
+    def check_design(self, target: Target, design: EngineDesign) -> Iterable[Problem]: ...
 
     def check_platform(self, settings: Settings, platform: Platform) -> None:
         """Refuse a base that can't compile or serve this toolchain's engines."""
@@ -65,10 +80,10 @@ class Toolchain(Protocol):
     def finish_libraries(self, folder: Path, platform: Platform) -> None:
         """Adjust the unpacked libraries for the platform."""
 
-    def probe(self, plan: Plan, workspace: Workspace) -> Sequence[Step]:
+    def probe(self, target: Target, design: EngineDesign, workspace: Workspace) -> Sequence[Step]:
         """Check the plan against the base's own tools, before any download. Returns the steps to run."""
 
-    def compile(self, plan: Plan, steps: Sequence[Step], workspace: Workspace) -> None:
+    def compile(self, target: Target, design: EngineDesign, steps: Sequence[Step], workspace: Workspace) -> None:
         """Fill the workspace's entry with `engine/`, and whatever else `serving` needs of the base."""
 
-    def serving(self, plan: Plan, entry: Path) -> Serving: ...
+    def serving(self, target: Target, design: EngineDesign, entry: Path) -> Serving: ...

@@ -6,9 +6,12 @@ from lab.project import SMOLLM2
 from lab.services import free_port
 
 
-def test_bench_measures_the_cpu_image_and_counts_only_generated_tokens(project):
+@pytest.mark.slow
+def test_bench_measures_the_cpu_image_and_counts_only_generated_tokens(project, apt_image):
     """By its entry's name, under which it is not built yet, and with a registry that doesn't answer."""
-    project.write({"smollm2-cpu": {"source": SMOLLM2, "gpu": "cpu"}}, registry=f"127.0.0.1:{free_port()}")
+    project.write(
+        {"smollm2-cpu": {"source": SMOLLM2, "gpu": "cpu", "quantization": "int8"}}, registry=f"127.0.0.1:{free_port()}"
+    )
     shape = ("--input-tokens", 20, "--output-tokens", 8)
     done = project.run("bench", "smollm2-cpu", "--concurrency", 2, "--requests", 4, *shape, "--output", "out")
     (level,) = json.loads((project.folder / "out/result.json").read_text())["levels"]

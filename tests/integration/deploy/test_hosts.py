@@ -70,6 +70,7 @@ def test_installing_adds_what_is_missing_and_nothing_the_second_time(docker, sta
     assert not any(word in second for word in ("apt-get", "curl", "nvidia-ctk", "restart"))
 
 
+@pytest.mark.slow
 def test_compose_serves_the_cpu_image(project, cpu_image, docker, tmp_path):
     (key := tmp_path / "the $key").write_text("right-key")
     options = ("--port-offset", free_offset(), "--api-key-file", key)

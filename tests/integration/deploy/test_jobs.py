@@ -9,6 +9,8 @@ from integration.deploy.node import end_pod, pods_of
 from lab.services import free_port
 from unit.deploy.records import of_kind, pod_of
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def fleet(tmp_path, cache):

@@ -24,7 +24,8 @@ KSERVE_TUTORIAL = {"text_input": "What is machine learning?", "max_tokens": 20}
 
 
 @pytest.fixture(scope="module")
-def kserve(cluster, reference):
+def kserve(reference, cluster):
+    """The cluster with KServe's own definitions."""
     cluster.run("create", "--filename", reference / "kserve-crds")
     wait_for(lambda: not cluster.run("get", "inferenceservices,servingruntimes", check=False).returncode, "the CRDs")
     return cluster
@@ -44,21 +45,28 @@ def try_pod(cluster, spec, check=True):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_the_api_server_takes_every_object(kserve, case):
+def test_the_api_server_takes_every_object(request, case):
     target, records, choices = CASES[case]
+    cluster = request.getfixturevalue("kserve" if target == "kserve" else "cluster")
     text = text_for(target, *records, **choices)
-    assert len(kserve.apply(text, "--dry-run=server").stdout.splitlines()) == len(documents(text))
-    if target == "kserve":
-        try_pod(kserve, kserve_pod(text))
+    assert len(cluster.apply(text, "--dry-run=server").stdout.splitlines()) == len(documents(text))
 
 
-def test_the_api_server_is_as_strict_as_that_needs(kserve):
+def test_kserves_definitions_are_as_strict_as_that_needs(kserve):
     misspelt = text_for("kserve").replace("minReplicas", "minReplica")
     assert "minReplica" in kserve.apply(misspelt, "--dry-run=server", check=False).stderr
-    as_root = kserve_pod(text_for("kserve").replace("runAsNonRoot: true", "runAsNonRoot: false"))
-    assert "forbidden: violates PodSecurity" in try_pod(kserve, as_root, check=False).stderr
 
 
+@pytest.mark.parametrize("case", ["raw", "knative"])
+def test_an_inference_services_pod_is_admitted_but_would_not_be_as_root(cluster, case):
+    target, records, choices = CASES[case]
+    text = text_for(target, *records, **choices)
+    try_pod(cluster, kserve_pod(text))
+    as_root = kserve_pod(text.replace("runAsNonRoot: true", "runAsNonRoot: false"))
+    assert "forbidden: violates PodSecurity" in try_pod(cluster, as_root, check=False).stderr
+
+
+@pytest.mark.slow
 def test_the_inference_services_pod_answers_the_tutorials_request(project, cpu_image, docker, tmp_path):
     done = project.run("deploy", cpu_image, "--to", "kserve", "--mode", "knative")
     assert "never pushed" in done.stderr

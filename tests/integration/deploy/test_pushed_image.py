@@ -4,7 +4,6 @@ import base64
 import json
 import os
 import shutil
-import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,10 +16,12 @@ from integration.deploy.host import check, free_offset, write_files, write_progr
 from integration.deploy.node import Container, end_pod, pods_of, running_pod
 from lab import tools
 from lab.services import free_port, service, wait_for
+from lab.wheels import wheels
 from standin import gpu
-from trtbake import assets
 from trtbake.files import link_tree
 from unit.deploy.records import of_kind, pod_of
+
+pytestmark = pytest.mark.slow
 
 LOGIN = "builder:open:sesame"
 HTPASSWD = "builder:$2b$04$dA6o1zXUF1s9rUbdBOUhD.KFIS4vbl2ik5AcBodwml1ewQKBY/43G"
@@ -68,22 +69,10 @@ def fleet(new_project, current_docker, standin, private_registry):
     return Fleet(plain.folder, plain.environment | login).write_models(registry=private_registry.address, base=base)
 
 
-def _wheels():
-    """What a Job installs, for the stand-in's Python. They reach it on its volume, as in an air gap."""
-    lists = [package / "requirements.txt" for package in (assets.PACKAGE, assets.SERVER_PACKAGE)]
-
-    def download(folder):
-        python = tools.conda_forge("python=3.12", "pip") / "bin/python3"
-        pip = [python, "-m", "pip", "download", "--quiet", "--no-deps", "--only-binary=:all:"]
-        for file in lists:
-            subprocess.run([*pip, f"--dest={folder}", f"--requirement={file}"], check=True)
-
-    return tools.cached("wheels-3.12", [file.read_text() for file in lists], download)
-
-
 @pytest.fixture(scope="module")
 def job_choices(fleet, cluster, private_registry):
-    link_tree(_wheels(), fleet.folder / "files/wheels")
+    """The Job's libraries reach it on its volume, as in an air gap."""
+    link_tree(wheels(), fleet.folder / "files/wheels")
     logins = f"--from-file=.dockerconfigjson={private_registry.client}/config.json"
     cluster.run("create", "secret", "generic", "logins", "--type=kubernetes.io/dockerconfigjson", logins)
     pip = ("--from-literal=PIP_NO_INDEX=1", "--from-literal=PIP_FIND_LINKS=/volume/files/wheels")

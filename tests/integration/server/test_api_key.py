@@ -1,10 +1,12 @@
 """With a key, no port gives inference to anyone else. One container serves all tests, and the last one stops it."""
 
 import json
+import queue
 
 import openai
 import pytest
 import requests
+import tritonclient.grpc as triton
 
 from integration.server.probing import client_of, exit_code, metric, processes_of
 from lab import scenarios
@@ -22,7 +24,7 @@ LONG = {"model": "smollm2-cpu", "prompt": "a", "max_tokens": 2000, "extra_body":
 
 @pytest.fixture(scope="module")
 def served(current_docker, cpu_image):
-    variables = {"API_KEY": KEY, "LOG_LEVEL": "debug", "LOG_FORMAT": "json", "DRAIN_SECONDS": "1"}
+    variables = {"API_KEY": KEY, "LOG_LEVEL": "debug", "LOG_FORMAT": "json", "DRAIN_SECONDS": "1", "WORKERS": "2"}
     with started(
         current_docker, cpu_image, env={f"TRTBAKE_{name}": text for name, text in variables.items()}
     ) as server:
@@ -36,8 +38,11 @@ def test_no_port_generates_without_the_key(served):
     assert requests.post(served.url(9000) + path, json=question).status_code == 401
     for route in ("generate", "generate_stream", "infer"):
         assert "restricted" in requests.post(f"{served.url(8000)}/v2/models/ensemble/{route}", json=question).text
-    with pytest.raises(AssertionError, match="restricted"):
-        scenarios.generate_over_grpc(served, PROMPT)
+    # Triton refuses the stream as it opens, before a request can be sent.
+    with triton.InferenceServerClient(served.address(8001)) as client:
+        errors = queue.Queue()
+        client.start_stream(lambda result, error: errors.put(error))
+        assert "restricted" in str(errors.get(timeout=30))
 
 
 def test_a_key_holder_reaches_triton_through_the_gateway_but_not_its_management(served):

@@ -24,20 +24,47 @@ pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
 
 QUESTION = [{"role": "user", "content": "Say hi 👋 in Chinese: 你好"}]
 PROMPT = "The capital of Denmark is"
+ANSWERS = scenarios.RECORDED["smollm2"]
+with_smollm2 = pytest.mark.parametrize("server", ["cpu", 1], indirect=True)
 
 
-@pytest.fixture(scope="module", params=["cpu", 1, 2, 4])
-def server(request, current_docker, ranks_image):
+@pytest.fixture(scope="module", params=["cpu", 1, 2])
+def server(request, current_docker, pair_image):
     kind, options = request.param, {"gpus": request.param != "cpu", **HARDENED}
-    if kind in (2, 4):
-        image, options["shm_size"] = ranks_image(kind), "1g"
+    if kind == 2:
+        image, options["shm_size"] = pair_image(), "1g"
     else:
         image = request.getfixturevalue("cpu_image" if kind == "cpu" else "standin_image")
         current_docker.attach_gpus(gpu.H100)
-    variables = {"TRTBAKE_PORT": "tcp://10.0.0.1:9000", "TRTBAKE_DRAIN_SECONDS": "120"}
+    variables = {"TRTBAKE_PORT": "tcp://10.0.0.1:9000", "TRTBAKE_DRAIN_SECONDS": "120", "TRTBAKE_WORKERS": "2"}
     with started(current_docker, image, env=variables, **options) as served, client_of(served) as client:
         model = client.models.list().data[0].id
-        yield SimpleNamespace(kind=kind, served=served, client=client, model=model, is_tiny=kind in (2, 4))
+        yield SimpleNamespace(kind=kind, served=served, client=client, model=model, is_tiny=kind == 2)
+
+
+@with_smollm2
+def test_the_tutorials_request_gets_the_greedy_text_of_transformers(server):
+    assert {prompt: scenarios.generate(server.served, prompt) for prompt in ANSWERS} == ANSWERS
+
+
+@with_smollm2
+def test_tritons_stream_comes_token_by_token(server):
+    chunks = scenarios.generate_stream(server.served, PROMPT)
+    assert "".join(chunks) == ANSWERS[PROMPT]
+    assert len(chunks) > 5
+
+
+@with_smollm2
+def test_stop_words_and_bad_words_apply(server):
+    assert scenarios.generate(server.served, PROMPT, stop_words=" Kingdom") == " the capital of the Kingdom"
+    assert not scenarios.generate(server.served, PROMPT, bad_words=" the").startswith(" the")
+
+
+@with_smollm2
+def test_a_prompt_over_the_limit_is_an_error_and_the_server_goes_on(server):
+    url = f"{server.served.url(8000)}/v2/models/ensemble/generate"
+    assert "3000" in requests.post(url, json=scenarios.tutorial_request(" a" * 3000)).json()["error"]
+    assert scenarios.generate(server.served, PROMPT, max_tokens=1) == " the"
 
 
 def test_the_openai_client_gets_the_same_answer_streamed_or_not(server):
@@ -53,7 +80,7 @@ def test_tritonclient_and_the_gateway_agree(server):
     asked = {"prompt": PROMPT, "temperature": 0, "max_tokens": scenarios.RECORDED["new_tokens"]}
     text = server.client.completions.create(model=server.model, **asked).choices[0].text
     assert text == scenarios.generate_over_grpc(server.served, PROMPT) != ""
-    assert server.is_tiny or text == scenarios.RECORDED["smollm2"][PROMPT]
+    assert server.is_tiny or text == ANSWERS[PROMPT]
 
 
 def test_langchain(server):

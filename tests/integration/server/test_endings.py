@@ -32,8 +32,8 @@ ENOUGH = ("--gpus=all", "--shm-size=1g")
         ((gpu.A100, gpu.A100), [*ENOUGH, "--env=TRTBAKE_SKIP_CHECKS=capability"], 22, "incompatible device"),
     ],
 )
-def test_a_refusal_reaches_the_log_and_the_termination_log(docker, ranks_image, tmp_path, gpus, flags, code, words):
-    image = ranks_image(2)
+def test_a_refusal_reaches_the_log_and_the_termination_log(docker, pair_image, tmp_path, gpus, flags, code, words):
+    image = pair_image()
     docker.attach_gpus(*gpus)
     (log := tmp_path / "termination-log").touch()
     log.chmod(0o666)
@@ -50,9 +50,9 @@ def test_flags_go_to_triton_and_a_command_runs_as_given(docker, cpu_image):
     assert "unrecognized option '--no-such-flag'" in done.stderr
 
 
-def test_a_killed_rank_ends_the_container_and_its_streams_get_an_error(docker, ranks_image):
+def test_a_killed_rank_ends_the_container_and_its_streams_get_an_error(docker, pair_image):
     variables = {"TRTBAKE_KV_CACHE_FRACTION": "0.55"}
-    with started(docker, ranks_image(2), gpus=True, shm_size="1g", env=variables) as served:
+    with started(docker, pair_image(), gpus=True, shm_size="1g", env=variables) as served:
         config = served.container.exec_run(["sh", "-c", "cat /tmp/trtbake-*/repository/tensorrt_llm/config.pbtxt"])
         assert b'"0.55"' in config.output
         follower = ranks_of(served)[1]

@@ -3,7 +3,6 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +13,6 @@ from integration.shipping.models import LAYER_LIMIT, SMALL
 from integration.shipping.proxy import proxying
 from lab import tools
 from lab.project import Project
-from trtbake.image import apt_base
 from unit.shipping.samples import sample_base, sample_bundle
 
 NUMBERS = itertools.count()
@@ -52,18 +50,6 @@ def bundle(tmp_path, cache):
 @pytest.fixture
 def base(tmp_path):
     return sample_base(tmp_path / "base")
-
-
-@pytest.fixture(scope="session")
-def apt_image(new_project):
-    """The CPU base that is only in Docker's store. Once it is there, a build asks no public registry for one."""
-    project = new_project()
-    code = "from trtbake.image import apt_base, docker; apt_base.make(docker.Docker())"
-    sources = os.pathsep.join(str(tools.CHECKOUT / folder) for folder in ("src", "entrypoint"))
-    subprocess.run(
-        [sys.executable, "-c", code], env=os.environ | project.environment | {"PYTHONPATH": sources}, check=True
-    )
-    return apt_base.NAME
 
 
 @dataclass(frozen=True)

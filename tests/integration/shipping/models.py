@@ -1,7 +1,32 @@
-"""SmolLM2 at its smallest, for tests that need real answers."""
+"""The models that are shipped: SmolLM2 at its smallest, a tiny one that passes `verify`, and the catalogue's."""
+
+from functools import partial
+
+from ruamel.yaml import YAML
 
 from lab.project import SMOLLM2
+from lab.tiny_model import tiny_model
+from lab.tools import CHECKOUT
 
 SMALL = {"source": SMOLLM2, "gpu": "cpu", "quantization": "int8", "max_batch_size": 4, "max_seq_len": 256}
-# Less than its engine, and more than any other file.
-LAYER_LIMIT = 100_000_000
+# Less than its engine, and more than any other file or the base's layer.
+LAYER_LIMIT = 120_000_000
+
+ANSWER = "Paris"
+CHECKS = [{"prompt": "What is the capital of France?", "contains": ANSWER}]
+parrot = partial(tiny_model, says=ANSWER)
+
+GEMMA = {"source": "google/gemma-2-2b-it", "gpu": "h100", "tensor_parallel": 2, "quantization": "int8"}
+
+
+def _entries():
+    catalogue = YAML(typ="safe").load(CHECKOUT / "models.yaml")
+    return {name: catalogue["defaults"] | entry for name, entry in (catalogue["models"] | {"gemma": GEMMA}).items()}
+
+
+# Those of the repository's models.yaml, and a Gemma.
+ENTRIES = _entries()
+
+
+def published_name(entry):
+    return entry["source"].partition("/")[2]

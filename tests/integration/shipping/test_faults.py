@@ -15,12 +15,12 @@ from integration.shipping.guarded import IDENTITY_TOKEN, PASSWORD, USER
 from integration.shipping.proxy import UPLOAD, proxying
 from lab.services import free_port
 from trtbake.errors import TrtbakeError
-from trtbake.pack import layer
-from trtbake.pack.choices import Compression
-from trtbake.records.attachments import Kind, attach, attached
-from trtbake.registry import oci, retries
-from trtbake.registry.digests import resolve_digest
-from trtbake.registry.repository import Repository
+from trtbake.image.attachments import Kind, attach, attached
+from trtbake.image.pack import layer
+from trtbake.oci import formats, retries
+from trtbake.oci.location import resolve_digest
+from trtbake.oci.options import Compression
+from trtbake.oci.repository import Repository
 from unit.shipping.samples import MB, packed, sample_bundle
 
 
@@ -193,8 +193,8 @@ def test_a_referrers_api_is_used_where_there_is_one(guarded, name, bundle, base,
         (f"/v2/{repository.path}/referrers/{subject.digest}", first, {"Link": '</more>; rel="next"'}),
         ("/more", second, {}),
     ):
-        page = oci.Document.of(oci.INDEX, manifests=[document.as_referrer.as_json()]).content
-        answer = partial(faults.Handler.answer, code=200, content=page, headers={"Content-Type": oci.INDEX, **link})
+        page = formats.OciManifest.of(formats.INDEX, manifests=[document.as_referrer.as_json()]).content
+        answer = partial(faults.Handler.answer, code=200, content=page, headers={"Content-Type": formats.INDEX, **link})
         monkeypatch.setitem(guarded.proxy.routes, path, answer)
     assert [item.kind for item in attached(repository, subject.digest)] == [Kind.SBOM, Kind.REPORT]
 

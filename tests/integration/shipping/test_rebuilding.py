@@ -6,17 +6,20 @@ import os
 import shutil
 import subprocess
 import tarfile
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import pytest
 
-from lab import project as project_module
 from lab import tools
 from lab.project import Project
 from lab.tiny_model import tiny_model
+from lab.warm_cache import borrow
 from standin import gpu
-from trtbake.registry.image import read_image
-from trtbake.registry.location import Location
+from trtbake.oci.image import read_image
+from trtbake.oci.location import Location
+
+pytestmark = pytest.mark.slow
 
 COMPILING = "Running the"
 
@@ -26,6 +29,8 @@ class Fleet:
     project: Project
     registry: str
     entry: dict
+    # Gives the same base in another registry, beside which a patched one needs only its own layer.
+    pushed_base: Callable
     first: str = ""
 
     def write(self, name="tiny", **changes):
@@ -37,7 +42,7 @@ class Fleet:
 
 
 @pytest.fixture(scope="module")
-def first_push(new_project, standin, current_docker, guarded_for_all):
+def first_push(new_project, standin, pushed_standin, current_docker, guarded_for_all):
     current_docker.attach_gpus(gpu.H100)
     project, address = new_project(), guarded_for_all.address
     own = json.loads((current_docker.folder / "client/config.json").read_text())
@@ -45,7 +50,9 @@ def first_push(new_project, standin, current_docker, guarded_for_all):
     # The registry lacks this name, so the copy in Docker's store is used.
     current_docker("tag", standin(), base := f"{address}/nvidia/base:1")
     entry = {"source": str(tiny_model(project.folder / "tiny", seed=5)), "gpu": "h100", "base_image": base}
-    fleet = Fleet(project, f"{address}/rebuilt", entry | {"max_batch_size": 2, "chat_template": "{{ 1 }}"})
+    fleet = Fleet(
+        project, f"{address}/rebuilt", entry | {"max_batch_size": 2, "chat_template": "{{ 1 }}"}, pushed_standin
+    )
     fleet.write()
     fleet.first, _ = fleet.push()
     return fleet
@@ -60,10 +67,7 @@ def fleet(first_push, guarded, docker):
 
 @pytest.fixture
 def empty_cache(tmp_path, shared_cache, fleet):
-    """With no engine, bundle or layer digest. What was downloaded or exported is linked in, to save the time."""
-    for kind in ("libraries", "bases", "probes"):
-        shutil.copytree(shared_cache / kind, tmp_path / "empty" / kind, copy_function=os.link)
-    return {"TRTBAKE_CACHE": str(tmp_path / "empty")}
+    return borrow(shared_cache, tmp_path / "empty")
 
 
 def layers(reference, *parts):
@@ -84,15 +88,16 @@ def change_entrypoint(fleet, docker, tmp_path, monkeypatch):
         shutil.copytree(tools.CHECKOUT / folder, tmp_path / "checkout" / folder)
     with (tmp_path / "checkout/entrypoint/trtbake_server/start.py").open("a") as source:
         source.write(f"# Edited in {tmp_path.name}.\n")
-    monkeypatch.setattr(project_module, "CHECKOUT", tmp_path / "checkout")
+    monkeypatch.setattr(fleet.project, "checkout", tmp_path / "checkout")
     return "entrypoint"
 
 
 def patch_base(fleet, docker, tmp_path, monkeypatch, *, line="COPY Dockerfile /patch"):
-    name = f"{fleet.registry}/patched:{hashlib.sha256(bytes(tmp_path)).hexdigest()[:8]}"
+    name = f"{fleet.pushed_base()}-{hashlib.sha256(bytes(tmp_path)).hexdigest()[:8]}"
     (tmp_path / "patch").mkdir()
     (tmp_path / "patch/Dockerfile").write_text(f"FROM {fleet.entry['base_image']}\n{line}\n# {name}\n")
     docker("build", "--provenance=false", "--tag", name, tmp_path / "patch")
+    docker("push", name)
     fleet.write(runtime_base_image=name)
     return "manifest.json"
 

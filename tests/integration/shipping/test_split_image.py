@@ -11,7 +11,9 @@ from integration.shipping.models import LAYER_LIMIT, SMALL
 from integration.shipping.proxy import UPLOAD
 from lab.containers import started
 from lab.registry import plain_registry
-from trtbake.records.lookup import find_record
+from trtbake.bake.names import find_record
+
+pytestmark = pytest.mark.slow
 
 OFFLINE = ("--insecure-ignore-tlog", "--new-bundle-format=false")
 
@@ -44,7 +46,7 @@ def test_a_record_needs_no_catalogue(shipped, guarded, tmp_path):
 
 def test_verifying_put_no_image_in_dockers_store(shipped, current_docker):
     assert current_docker.run("image", "inspect", shipped.reference, check=False).returncode
-    assert "trtbake-verify" not in current_docker("ps", "--all")
+    assert not current_docker.containers("--all")
 
 
 def test_an_unchanged_model_writes_nothing(shipped, guarded):

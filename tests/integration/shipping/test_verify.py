@@ -6,34 +6,40 @@ from pathlib import Path
 
 import pytest
 
-from integration.shipping.models import LAYER_LIMIT, SMALL
+from integration.shipping.models import LAYER_LIMIT, SMALL, parrot
 from lab.tiny_model import tiny_model
 from trtbake.image.description import ENTRYPOINT, MANIFEST_LABEL
-from trtbake.registry.repository import Repository
+from trtbake.oci.repository import Repository
 
 SPLIT = {**SMALL, "max_layer_size": LAYER_LIMIT}
 TOKEN = "hf_" + "x" * 34
-
-
-def sabotaged(fault):
-    return f"COPY saboteur.py /\nENTRYPOINT {json.dumps(['python3', '/saboteur.py', fault, *ENTRYPOINT])}"
-
-
 WRITES_FIRST = json.dumps(["sh", "-c", f"touch /started && exec {' '.join(ENTRYPOINT)}"])
-# Each check's Dockerfile lines, and a part of what the report must say.
+# Dockerfile lines, and a part of what the report must say for each check that they break.
 BREAKAGES = {
-    "ready": ("COPY counting /opt/trtbake/parts/model.bin.001", "parts/model.bin.001 is not what its layer"),
-    "isolated": (f"USER 0\nENTRYPOINT {WRITES_FIRST}", "Read-only file system"),
-    "no-echo": (sabotaged("echo"), "Long ago"),
-    "chat-ends": ("COPY counting /opt/trtbake/tokenizer/chat_template.jinja", "still going"),
-    "stream": (sabotaged("broken-characters"), "but its tokens say"),
-    "longest-prompt": (f"LABEL {MANIFEST_LABEL}=$BOASTING", "999 tokens is promised"),
-    "full-batch": (sabotaged("one-at-a-time"), "3 of 4 requests"),
-    "no-secrets": (
-        f"ENV HF_TOKEN={TOKEN}\nCOPY token /root/.cache/huggingface/token",
-        "/root/.cache/huggingface/token",
+    "a damaged piece": (
+        ["COPY counting /opt/trtbake/parts/model.bin.001"],
+        {"ready": "parts/model.bin.001 is not what its layer"},
     ),
-    "drain": ("ENV TRTBAKE_DRAIN_SECONDS=0", "after SIGTERM"),
+    "a write to the root": (["USER 0", f"ENTRYPOINT {WRITES_FIRST}"], {"isolated": "Read-only file system"}),
+    "a spoilt API": (
+        ["COPY saboteur.py /", f"ENTRYPOINT {json.dumps(['python3', '/saboteur.py', *ENTRYPOINT])}"],
+        {"no-echo": "Long ago", "stream": "but its tokens say", "full-batch": "3 of 4 requests"},
+    ),
+    "wrong files and settings": (
+        [
+            "COPY counting /opt/trtbake/tokenizer/chat_template.jinja",
+            f"LABEL {MANIFEST_LABEL}=$BOASTING",
+            "COPY token /root/.cache/huggingface/token",
+            f"ENV HF_TOKEN={TOKEN}",
+            f"ENTRYPOINT {json.dumps(['env', 'TRTBAKE_DRAIN_SECONDS=0', *ENTRYPOINT])}",
+        ],
+        {
+            "chat-ends": "still going",
+            "longest-prompt": "999 tokens is promised",
+            "no-secrets": "/root/.cache/huggingface/token",
+            "drain": "after SIGTERM",
+        },
+    ),
 }
 
 
@@ -48,20 +54,22 @@ def failures(done):
     }
 
 
-@pytest.mark.parametrize("check", BREAKAGES)
-def test_a_broken_image_fails_its_check(project, sound_image, current_docker, tmp_path, check):
-    lines, expected = BREAKAGES[check]
+@pytest.mark.parametrize("breakage", BREAKAGES)
+@pytest.mark.slow
+def test_a_broken_image_fails_its_checks(project, sound_image, current_docker, tmp_path, breakage):
+    lines, expected = BREAKAGES[breakage]
     record = json.loads(current_docker.inspect(sound_image)["Config"]["Labels"][MANIFEST_LABEL])
     boasting = json.dumps(json.dumps(record | {"max_prompt_tokens": 999}))
-    (tmp_path / "Dockerfile").write_text(f"FROM {sound_image}\n{lines.replace('$BOASTING', boasting)}\n")
+    (tmp_path / "Dockerfile").write_text("\n".join([f"FROM {sound_image}", *lines]).replace("$BOASTING", boasting))
     (tmp_path / "counting").write_text(", ".join(map(str, range(1, 20))) + ",")
     (tmp_path / "token").write_text(TOKEN)
     shutil.copy(Path(__file__).with_name("saboteur.py"), tmp_path)
     options = ("--output=type=image,compression=uncompressed", "--provenance=false")
-    current_docker("build", *options, "--tag", f"broken:{check}", tmp_path)
-    done = project.run("verify", f"broken:{check}", "--only", check, "--json", expect=1)
-    assert list(failures(done)) == [check]
-    assert expected in failures(done)[check]
+    current_docker("build", *options, "--tag", image := f"broken:{next(iter(expected))}", tmp_path)
+    done = project.run("verify", image, *(f"--only={check}" for check in expected), "--json", expect=1)
+    assert failures(done).keys() == expected.keys()
+    for check, words in expected.items():
+        assert words in failures(done)[check]
     assert TOKEN not in done.stdout + done.stderr
 
 
@@ -79,12 +87,15 @@ def test_noise_fails_and_a_base_model_skips_the_chat(project, apt_image):
     ]
 
 
+@pytest.mark.slow
 def test_a_failed_check_moves_no_tag_and_a_later_report_is_attached(project, apt_image, registry):
     def verdict():
         return json.loads(project.run("inspect", "--json", "wrong").stdout)["images"][0]["verify"]["verdict"]
 
     checks = [{"prompt": "What is the capital of France?", "contains": "Oslo"}]
-    project.write({"wrong": SPLIT | {"checks": checks}}, registry=registry)
+    project.write(
+        {"wrong": {"source": parrot(project.folder / "parrot"), "gpu": "cpu", "checks": checks}}, registry=registry
+    )
     assert "lacks 'Oslo'" in project.run("build", "wrong", "--push", expect=1).stderr
     assert len(json.loads(project.run("build", "wrong", "--missing").stdout)["images"]) == 1
     reference = project.build("wrong", "--push", "--no-verify", "--no-moving-tags")

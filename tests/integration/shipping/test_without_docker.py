@@ -10,7 +10,7 @@ from integration.shipping.models import SMALL
 from integration.shipping.proxy import UPLOAD
 from lab.project import Project
 from lab.tiny_model import tiny_model
-from trtbake.registry.repository import Repository
+from trtbake.oci.repository import Repository
 from unit.shipping.samples import MB
 
 PUSH = ("--executor", "local", "--push")
@@ -28,6 +28,7 @@ def write(tmp_path, shared_cache, guarded, name, base):
     return lambda **models: project.write(models, registry=name, defaults={"base_image": f"{name}/base:1"})
 
 
+@pytest.mark.slow
 def test_it_compiles_verifies_and_pushes_the_tag_that_was_missing(write, tmp_path):
     checks = [{"prompt": "What is the capital of France?", "contains": "Paris"}]
     project = write(small={**SMALL, "max_layer_size": "100MB", "checks": checks})
@@ -46,6 +47,7 @@ def test_a_declared_base_must_be_the_pinned_one(write):
     assert "is pinned to sha256:" in refusal.stderr
 
 
+@pytest.mark.slow
 def test_a_fleet_goes_on_past_a_failed_model(write, name):
     project = write(absent={**TINY, "source": "./absent"}, tiny=TINY)
     done = project.run("build", "--all", *PUSH, "--no-verify", expect=2)
@@ -64,6 +66,7 @@ def test_the_list_for_ci_passes_over_an_entry_for_this_hosts_gpu(write):
     assert "--gpu h100" in project.run("build", "any", "--missing", expect=2, CUDA_VISIBLE_DEVICES="").stderr
 
 
+@pytest.mark.slow
 def test_sigkill_keeps_the_old_tags_and_the_next_push_sends_the_rest(write, guarded, name, tmp_path):
     project = write(tiny=TINY)
     old = project.build("tiny", *PUSH, "--no-verify")

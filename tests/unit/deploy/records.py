@@ -7,10 +7,10 @@ from ruamel.yaml import YAML
 
 from lab.manifests import MANIFEST
 from trtbake.deploy.choices import Choices
-from trtbake.deploy.names import Target
+from trtbake.deploy.names import Destination
 from trtbake.deploy.render import render
-from trtbake.facts import gpus
-from trtbake.records.record import ImageRecord
+from trtbake.image.record import ImageRecord
+from trtbake.recipe import gpus
 from trtbake_server.manifest import GpuRecord, ModelRecord, ServerRecord
 
 GB = 10**9
@@ -42,7 +42,7 @@ def record(gpu="h100", *, name="llama3.1-8b", ranks=1, engine=16 * GB, split=Fal
 
 
 def text_for(target, *records, **choices):
-    return render(Target(target), records or [record()], Choices(**choices))
+    return render(Destination(target), records or [record()], Choices(**choices))
 
 
 def documents(text):

@@ -2,12 +2,12 @@ import re
 
 import pytest
 
-from trtbake.bench import aiperf, page, sweep
-from trtbake.bench.result import Latency, Level, Result, Shape
 from trtbake.errors import Refused, TrtbakeError
+from trtbake.serve.bench import aiperf, page, sweep
+from trtbake.serve.bench.result import Latency, Level, RequestLengths, Result
 from unit.deploy.records import record
 
-SHAPE = Shape(input_tokens=200, output_tokens=100)
+SHAPE = RequestLengths(input_tokens=200, output_tokens=100)
 
 
 def result(*, speed=1.0, delay=1.0, clients=(1, 4), **fields):
@@ -53,7 +53,7 @@ def test_a_gain_or_a_loss_within_the_threshold_passes(project):
 @pytest.mark.parametrize(
     ("now", "message"),
     [
-        (result(shape=Shape(input_tokens=9, output_tokens=9)), "--input-tokens 200 --output-tokens 100"),
+        (result(shape=RequestLengths(input_tokens=9, output_tokens=9)), "--input-tokens 200 --output-tokens 100"),
         (result(clients=[8]), "--concurrency 1,4"),
         (result(version=2), "newer than this trtbake"),
         ("{", "is not a benchmark's result"),
@@ -90,7 +90,7 @@ def test_bad_concurrencies_are_refused(text):
 
 def test_a_shape_over_the_context_is_refused():
     with pytest.raises(Refused, match="8192 with the answer"):
-        sweep.check_fits(Shape(input_tokens=8000, output_tokens=500), record().manifest)
+        sweep.check_fits(RequestLengths(input_tokens=8000, output_tokens=500), record().manifest)
 
 
 @pytest.mark.parametrize(

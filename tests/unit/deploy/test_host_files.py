@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, strategies
 
 from trtbake.deploy.documents import yaml_text
-from trtbake.deploy.names import Identity, Target
+from trtbake.deploy.names import Destination, Identity
 from trtbake.errors import Refused
 from unit.deploy.records import GB, documents, record, text_for
 
@@ -30,12 +30,12 @@ def test_any_text_stays_in_its_field(text):
     assert documents(yaml_text(data)) == data
 
 
-@pytest.mark.parametrize("target", Target)
+@pytest.mark.parametrize("target", Destination)
 def test_the_digest_is_pinned(target):
     assert f"{record().reference}@{record().digest}" in text_for(target)
 
 
-@pytest.mark.parametrize("target", Target)
+@pytest.mark.parametrize("target", Destination)
 def test_an_image_that_was_never_pushed_is_named_by_its_tag_with_a_warning(target, capsys):
     text = text_for(target, replace(record(), digest=None))
     assert record().reference in text and "@sha256" not in text
@@ -44,7 +44,7 @@ def test_an_image_that_was_never_pushed_is_named_by_its_tag_with_a_warning(targe
 
 def test_docker_gets_what_four_split_ranks_need():
     words = words_of(text_for("docker", record(ranks=4, engine=140 * GB, split=True), drain_seconds=100))
-    assert {"--gpus=4", "--shm-size=2048m", "--ulimit=memlock=-1", "--restart=unless-stopped"} <= set(words)
+    assert {"--gpus=all", "--shm-size=2048m", "--ulimit=memlock=-1", "--restart=unless-stopped"} <= set(words)
     assert {"--mount=type=volume,target=/var/tmp", "--env=TRTBAKE_JOIN_DIR=/var/tmp"} <= set(words)
     assert {"--env=TRTBAKE_DRAIN_SECONDS=100", "--stop-timeout=120"} <= set(words)
 

@@ -2,7 +2,7 @@ import pytest
 
 from trtbake.deploy.names import Api, Mode, ServiceType
 from trtbake.errors import Refused
-from trtbake.facts.gpus import GPUS
+from trtbake.recipe.gpus import GPUS
 from unit.deploy.records import GB, documents, of_kind, pod_of, record, size_of, text_for
 
 GKE = "cloud.google.com/gke-accelerator"

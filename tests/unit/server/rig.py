@@ -20,24 +20,24 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 from lab.manifests import MANIFEST
 from trtbake import assets
-from trtbake_server.board import Board, Phase
 from trtbake_server.gateway.admission import Admission
 from trtbake_server.gateway.application import application
-from trtbake_server.gateway.engine import Engine
+from trtbake_server.gateway.engine import TritonModel
 from trtbake_server.gateway.forwarding import Forwarder
-from trtbake_server.gateway.jobs import JobMaker
+from trtbake_server.gateway.jobs import RequestPreparer
 from trtbake_server.gateway.rpc import Channel
 from trtbake_server.gateway.token_metrics import TokenMetrics
 from trtbake_server.gateway.turns import Turns, listen
 from trtbake_server.gateway.vocabulary import Vocabulary
 from trtbake_server.settings import Settings
+from trtbake_server.shared_state import Phase, SharedState
 
-CPU_CONFIG = assets.SERVER_PACKAGE / "cpu/templates/tensorrt_llm/config.pbtxt"
+CPU_TEMPLATE = (assets.SERVER_PACKAGE / "cpu/templates/tensorrt_llm/config.pbtxt").read_text()
 GUIDE_INPUTS = {"guided_decoding_guide_type": "BYTES", "guided_decoding_guide": "BYTES"}
 
 
-def inputs_of(config):
-    pairs = re.findall(r'name: "(\w+)"\s+data_type: TYPE_(\w+)', config.read_text().partition("\noutput [")[0])
+def inputs_of(template):
+    pairs = re.findall(r'name: "(\w+)"\s+data_type: TYPE_(\w+)', template.partition("\noutput ")[0])
     return {name: kind.replace("STRING", "BYTES") for name, kind in pairs}
 
 
@@ -102,15 +102,18 @@ def serving(scripted, options=()):
 @contextmanager
 def gateway(folder, *, inputs=None, settings=None, **manifest_changes):
     (shared := folder / "metrics").mkdir(exist_ok=True)
-    scripted = ScriptedTriton(inputs or inputs_of(CPU_CONFIG) | GUIDE_INPUTS)
+    scripted = ScriptedTriton(inputs or inputs_of(CPU_TEMPLATE) | GUIDE_INPUTS)
     settings, manifest = Settings(**(settings or {})), replace(MANIFEST, **manifest_changes)
-    board, vocabulary, loop = Board.create(folder / "board", 2), Vocabulary(folder), asyncio.new_event_loop()
-    board.enter(Phase.SERVING)
+    state, vocabulary, loop = (SharedState.create(folder / "state", 2), Vocabulary(folder), asyncio.new_event_loop())
+    state.enter(Phase.SERVING)
 
     async def start(port):
-        engine, admission = Engine(Channel("127.0.0.1", port, {})), Admission(board, 0, 4 + settings.max_queue)
+        engine, admission = (TritonModel(Channel("127.0.0.1", port, {})), Admission(state, 0, 4 + settings.max_queue))
         await engine.wait_until_loaded()
-        jobs, forwarder = JobMaker(manifest, vocabulary, engine, 1024), Forwarder("127.0.0.1", port, {}, admission)
+        jobs, forwarder = (
+            RequestPreparer(manifest, vocabulary, engine, 1024),
+            Forwarder("127.0.0.1", port, {}, admission),
+        )
         app = application(settings, jobs, admission, forwarder, TokenMetrics(shared), turns := Turns())
         await (runner := web.AppRunner(app, handler_cancellation=True)).setup()
         return runner, await listen(runner.server, socket.create_server(("127.0.0.1", 0)), turns)
@@ -125,7 +128,7 @@ def gateway(folder, *, inputs=None, settings=None, **manifest_changes):
 
         try:
             with openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0, timeout=30) as client:
-                parts = {"triton": scripted, "board": board, "vocabulary": vocabulary, "will_say": will_say}
+                parts = {"triton": scripted, "state": state, "vocabulary": vocabulary, "will_say": will_say}
                 yield SimpleNamespace(url=url, client=client, **parts)
         finally:
             loop.call_soon_threadsafe(server.close)

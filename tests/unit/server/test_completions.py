@@ -10,7 +10,8 @@ import requests
 from prometheus_client.parser import text_string_to_metric_families
 
 from lab.services import wait_for
-from trtbake_server.board import Phase
+from standin.templates import templates_of
+from trtbake_server.shared_state import Phase
 from unit.server.rig import gateway, inputs_of
 
 # The client marks /v1/completions as deprecated.
@@ -79,8 +80,8 @@ def test_sampling_comes_from_the_model_and_all_end_tokens_apply(folder):
     ("release", "names"),
     [("25.01", {"random_seed", "min_length"}), ("25.08", {"seed", "min_tokens"}), ("26.07", {"seed", "min_tokens"})],
 )
-def test_tensor_names_follow_the_release(folder, reference, release, names):
-    inputs = inputs_of(reference / "upstream/templates" / release / "tensorrt_llm/config.pbtxt")
+def test_tensor_names_follow_the_release(folder, release, names):
+    inputs = inputs_of(templates_of(release)["tensorrt_llm"])
     with gateway(folder, inputs=inputs) as api:
         api.client.completions.create(**PLAIN, presence_penalty=1, frequency_penalty=-1, extra_body={"min_tokens": 2})
     assert names | {"presence_penalty", "frequency_penalty"} < api.triton.requests[0].keys() < inputs.keys()
@@ -128,7 +129,7 @@ def test_bad_input_is_named_and_the_server_goes_on(api, body, status, words):
     reply = requests.post(f"{api.url}/v1/{route}", data=body if isinstance(body, bytes) else json.dumps(body))
     assert (reply.status_code, reply.json()["error"]["type"]) == (status, "invalid_request_error")
     assert words in reply.json()["error"]["message"]
-    assert (api.triton.requests, api.board.load) == ([], 0)
+    assert (api.triton.requests, api.state.load) == ([], 0)
     assert api.client.completions.create(**PLAIN).choices[0].finish_reason == "stop"
 
 
@@ -159,12 +160,12 @@ def test_a_disconnect_cancels(api, stream):
     with pytest.raises(requests.RequestException):
         requests.post(f"{api.url}/v1/completions", json=PLAIN | {"stream": stream, "n": 2}, timeout=(5, 0.5))
     assert api.triton.cancelled.wait(10)
-    wait_for(lambda: api.board.load == 0, "the places to be free", 10)
+    wait_for(lambda: api.state.load == 0, "the places to be free", 10)
 
 
 def test_the_queue_is_shared_by_all_workers(folder):
     with gateway(folder, settings={"max_queue": 1}) as api:
-        api.board.add_load(1, 4)
+        api.state.add_load(1, 4)
         assert len(api.client.completions.create(**PLAIN).choices) == 1
         with pytest.raises(openai.RateLimitError, match="full, at 5") as refusal:
             api.client.completions.create(**PLAIN, n=2)
@@ -175,7 +176,7 @@ def test_the_queue_is_shared_by_all_workers(folder):
 
 @pytest.mark.parametrize("phase", [Phase.LOADING, Phase.STOPPING])
 def test_it_is_live_but_not_ready_before_and_after_serving(api, phase):
-    api.board.enter(phase)
+    api.state.enter(phase)
     assert [requests.get(f"{api.url}/health/{kind}").status_code for kind in ("live", "ready")] == [200, 503]
     assert requests.post(f"{api.url}/v1/completions", json=PLAIN).json()["error"]["code"] == phase.name.lower()
 

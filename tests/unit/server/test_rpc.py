@@ -5,21 +5,21 @@ import threading
 
 import pytest
 
-from trtbake_server.gateway.engine import Collector, Engine, Generation
+from trtbake_server.gateway.engine import Collector, Generation, TritonModel
 from trtbake_server.gateway.errors import ApiError
 from trtbake_server.gateway.rpc import Channel, Connection
-from unit.server.rig import CPU_CONFIG, ScriptedTriton, inputs_of, serving
+from unit.server.rig import CPU_TEMPLATE, ScriptedTriton, inputs_of, serving
 
 SMALL_WINDOWS = [("grpc.http2.lookahead_bytes", 1024), ("grpc.http2.bdp_probe", 0)]
 EAGER_PINGS = [("grpc.keepalive_time_ms", 20), ("grpc.keepalive_timeout_ms", 3000)]
 
 
 def run(script, scenario, options=()):
-    scripted = ScriptedTriton(inputs_of(CPU_CONFIG))
+    scripted = ScriptedTriton(inputs_of(CPU_TEMPLATE))
     scripted.script = script
 
     async def main(port):
-        engine = Engine(Channel("127.0.0.1", port, {}))
+        engine = TritonModel(Channel("127.0.0.1", port, {}))
         await engine.wait_until_loaded()
         try:
             return await asyncio.wait_for(scenario(engine, scripted), 60)

@@ -2,12 +2,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 from lab.tiny_model import tiny_model
 from trtbake.compiler.cpu_convert import convert
-from trtbake_server.cpu.engine import Engine, Generation
+from trtbake_server.cpu.engine import CpuGenerator, Generation
 
 
 def test_the_cpu_engine_repeats_a_seeds_answer_whatever_runs_beside_it(tmp_path):
     convert(tiny_model(tmp_path / "model"), tmp_path / "engine", "float32")
-    engine = Engine(str(tmp_path / "engine"), concurrency=4)
+    engine = CpuGenerator(str(tmp_path / "engine"), concurrency=4)
 
     def answer(seed):
         return tuple(engine.generate(Generation([1, 2], 30, top_p=1, seed=seed), lambda token: True))

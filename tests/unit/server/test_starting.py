@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from lab.manifests import MANIFEST
-from trtbake.bundle.templates import fill_all, parse, placeholders
+from standin.templates import templates_of
+from trtbake.toolchains.templates import fill_all, parse, placeholders
 from trtbake.toolchains.trtllm.parameters import FIXED
 from trtbake_server import triton
 from trtbake_server.failure import Exit, Failure
@@ -85,8 +86,8 @@ def test_a_port_in_use_names_its_variable():
 
 
 @pytest.mark.parametrize("release", ["25.01", "25.08", "26.07"])
-def test_a_joined_engine_and_the_cache_fraction_reach_nvidias_config(tmp_path, reference, release):
-    template = (reference / "upstream/templates" / release / "tensorrt_llm/config.pbtxt").read_text()
+def test_a_joined_engine_and_the_cache_fraction_reach_the_engines_config(tmp_path, release):
+    template = templates_of(release)["tensorrt_llm"]
     (model := tmp_path / "root/repository/tensorrt_llm").mkdir(parents=True)
     values = dict.fromkeys(placeholders(template), "1") | FIXED
     (model / "config.pbtxt").write_text(fill_all({"llm": template}, values)["llm"])

@@ -10,13 +10,13 @@ from dataclasses import asdict, replace
 import zstandard
 
 from lab import manifests
-from trtbake.bundle.bundle import PARTS
 from trtbake.image.description import LABEL, MANIFEST_LABEL
-from trtbake.pack.packer import Packer
-from trtbake.registry import oci
-from trtbake.registry.folder import Folder
-from trtbake.registry.image import read_image
-from trtbake.registry.location import Location
+from trtbake.image.pack.packer import Packer
+from trtbake.oci import formats
+from trtbake.oci.folder import Folder
+from trtbake.oci.image import read_image
+from trtbake.oci.location import Location
+from trtbake.plan.parts import PARTS
 from trtbake_server import manifest
 
 MB = 1_000_000
@@ -77,11 +77,13 @@ def sample_base(path, *, size=100_000, seed=1):
         "application/vnd.docker.image.rootfs.diff.tar.gzip", gzip.compress(archive.getvalue(), mtime=0)
     )
     settings = {"Env": ["PATH=/bin", "A=b=c"], "Cmd": ["sh"], "WorkingDir": "/srv"}
-    rootfs = {"type": "layers", "diff_ids": [oci.digest_of(archive.getvalue())]}
+    rootfs = {"type": "layers", "diff_ids": [formats.digest_of(archive.getvalue())]}
     config = folder.write(
-        oci.CONFIG, oci.encode({"architecture": "amd64", "os": "linux", "config": settings, "rootfs": rootfs})
+        formats.CONFIG, formats.encode({"architecture": "amd64", "os": "linux", "config": settings, "rootfs": rootfs})
     )
-    folder.put_manifest(oci.Document.of(oci.DOCKER_MANIFEST, config=config.as_json(), layers=[layer.as_json()]), "base")
+    folder.put_manifest(
+        formats.OciManifest.of(formats.DOCKER_MANIFEST, config=config.as_json(), layers=[layer.as_json()]), "base"
+    )
     return read_image(Location(folder, "base"))
 
 
@@ -95,7 +97,7 @@ def unpack(packer, root):
         content = b"".join(layer.content())
         if layer.compressed:
             content = zstandard.decompress(content)
-        assert oci.digest_of(content) == layer.digests.diff_id
+        assert formats.digest_of(content) == layer.digests.diff_id
         with tarfile.open(fileobj=io.BytesIO(content)) as archive:
             archive.extractall(root, filter="fully_trusted")
     return root / manifest.ROOT.lstrip("/")

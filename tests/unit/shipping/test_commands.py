@@ -1,13 +1,15 @@
 """What `plan` says about layers, and the options that are refused before any work."""
 
-import shutil
+import re
 
 import pytest
 
+from lab.planning import published_folder
+
 
 @pytest.fixture
-def llama(project, reference):
-    shutil.copytree(reference / "model-configs/Llama-3.1-8B-Instruct", project.folder / "llama")
+def llama(project):
+    published_folder(project.folder / "llama", "Llama-3.1-8B-Instruct")
     return {"source": "./llama", "gpu": "h100"}
 
 
@@ -29,6 +31,16 @@ def test_a_plan_refuses_too_many_layers(project, llama):
     many, unit = ([p for p in item["problems"] if p["severity"] == "error"] for item in project.plan(expect=2))
     assert "Docker runs 125" in many[0]["reason"]
     assert (unit[0]["field"], unit[0]["fix"]) == ("max_layer_size", "Give it a unit, as in 10GB.")
+
+
+def test_the_limit_that_a_refusal_advises_is_accepted(project, llama):
+    """These 81 pieces would fit a shallow base, but not NVIDIA's."""
+    (plan,) = project.write({"many": llama | {"max_layer_size": "200MB"}}).plan(expect=2)
+    (problem,) = (problem for problem in plan["problems"] if problem["severity"] == "error")
+    assert "its base has about 75" in problem["reason"]
+    (advised,) = re.findall(r"\d+MB", problem["fix"])
+    (plan,) = project.write({"many": llama | {"max_layer_size": advised}}).plan()
+    assert 40 < plan["layers"]["added"] <= 50
 
 
 @pytest.mark.parametrize(

@@ -4,19 +4,19 @@ import json
 
 import pytest
 
+from trtbake.bake.engine_import import import_engine
+from trtbake.bake.names import find_record
 from trtbake.errors import Refused, TrtbakeError
-from trtbake.pack.choices import Compression
-from trtbake.pack.engine_import import import_engine
-from trtbake.pack.packer import Packer
-from trtbake.records.attachments import Kind, attach, attached, newest
-from trtbake.records.lookup import find_record
-from trtbake.records.sbom import sbom
-from trtbake.registry import oci
-from trtbake.registry.folder import Folder
-from trtbake.registry.image import read_image
-from trtbake.registry.location import Location
-from trtbake.registry.mirror import mirror
-from trtbake.registry.oci import Document
+from trtbake.image.attachments import Kind, attach, attached, newest
+from trtbake.image.pack.packer import Packer
+from trtbake.oci import formats
+from trtbake.oci.folder import Folder
+from trtbake.oci.formats import OciManifest
+from trtbake.oci.image import read_image
+from trtbake.oci.location import Location
+from trtbake.oci.mirror import mirror
+from trtbake.oci.options import Compression
+from trtbake.ship.sbom import sbom
 from unit.shipping.samples import LABELS, MANIFEST, MB, files_in, packed, sample_base
 
 IMMUTABLE = "25.08-h100-0123456789ab"
@@ -63,7 +63,7 @@ def test_every_platform_of_an_index_is_mirrored(base, target, tmp_path):
         image.manifest.descriptor.as_json() | {"platform": {"os": "linux", "architecture": architecture}}
         for image, architecture in ((other, "s390x"), (base, "amd64"), (base, "arm64"))
     ]
-    base.store.put_manifest(index := Document.of(oci.DOCKER_LIST, manifests=entries), "all")
+    base.store.put_manifest(index := OciManifest.of(formats.DOCKER_LIST, manifests=entries), "all")
     mirror(Location(base.store, "all"), target)
     image = read_image(Location(target.store, "all"))
     assert (image.digest, image.manifest) == (index.digest, base.manifest)
@@ -76,7 +76,7 @@ def test_signatures_that_were_made_at_the_destination_stay(source, target):
     for store, text in ((source.store, b"theirs"), (target.store, b"ours")):
         layers = [store.write("text/plain", text).as_json()]
         store.put_manifest(
-            Document.of(oci.MANIFEST, config=store.write(oci.CONFIG, b"{}").as_json(), layers=layers), tag
+            OciManifest.of(formats.MANIFEST, config=store.write(formats.CONFIG, b"{}").as_json(), layers=layers), tag
         )
     mirror(source, target)
     assert {target.store.read(layer) for layer in target.store.manifest(tag).layers} == {b"theirs", b"ours"}

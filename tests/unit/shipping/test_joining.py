@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from trtbake.cache import cache_root
+from trtbake.files import cache_root
 from trtbake_server import parts
 from unit.shipping.samples import files_in, packed, unpack
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from trtbake.verify import secrets
-from trtbake.verify.gateway import Answer
-from trtbake.verify.text_checks import degeneracy
+from trtbake.serve.client import Answer
+from trtbake.serve.verify import secrets
+from trtbake.serve.verify.text_checks import degeneracy
 
 
 @pytest.mark.parametrize(

@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given, strategies
 
 from trtbake.errors import Refused
-from trtbake.pack import layer, layout
-from trtbake.pack.choices import Compression
-from trtbake.registry import oci
-from trtbake.registry.limits import layer_limit
+from trtbake.image.pack import layer, layout
+from trtbake.oci import formats
+from trtbake.oci.limits import layer_limit
+from trtbake.oci.options import Compression
 from unit.shipping.samples import MB, files_in, packed, sample_bundle, unpack
 
 
@@ -39,7 +39,7 @@ def test_the_layers_hold_the_bundle(bundle, base, tmp_path, compression):
 def test_the_base_is_kept_and_stable_parts_come_first(bundle, base):
     packer = packed(bundle, base)
     first, config = packer.manifest.layers[0], json.loads(packer.config)
-    assert (first.digest, first.media_type) == (base.layers[0].digest, f"{oci.LAYER}+gzip")
+    assert (first.digest, first.media_type) == (base.layers[0].digest, f"{formats.LAYER}+gzip")
     parts = list(dict.fromkeys(added.contents.part for added in packer.layers))
     assert parts[:3] + parts[-3:] == ["lib", "parts", "engine", "entrypoint", "repository", "manifest.json"]
     assert len(config["history"]) == len(config["rootfs"]["diff_ids"]) == len(packer.manifest.layers)
@@ -53,7 +53,18 @@ def test_pieces_are_even_and_fit(size, limit):
     assert sum(sizes) == size
     assert max(sizes) - min(sizes) <= 1
     assert max(sizes) < limit
-    assert len(sizes) == 1 or max(sizes) <= 2 * 2**30
+    assert len(sizes) in (1, 32) or max(sizes) <= 2 * 2**30 or len(sizes) == -(-size // layout.room_in(limit))
+
+
+@pytest.mark.parametrize(("base_layers", "pieces"), [(1, 32), (75, 32), (97, 20), (101, 16)])
+def test_pieces_grow_so_that_the_image_fits_on_its_base(tmp_path, base_layers, pieces):
+    (tmp_path / "engine").mkdir()
+    for rank in range(4):
+        with (tmp_path / f"engine/rank{rank}.engine").open("wb") as file:
+            file.truncate(36 * 10**9)
+    *engine, rest = layout.lay_out(tmp_path, "engine", 10**10, base_layers)
+    assert (len(engine), rest.piece_of) == (pieces, None)
+    assert max(contents.size for contents in engine) <= 10**10
 
 
 @pytest.mark.parametrize("compression", Compression)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from trtbake.errors import Problem
-from trtbake.plan.plan import Target
 from trtbake.recipe.schema import Settings
+from trtbake.toolchains.design import Target
 
 ARCHITECTURES = ("LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM")
 ROPE_SCALINGS = (None, "linear", "llama3")

@@ -5,26 +5,17 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from trtbake import assets
+from trtbake.compiler.executor import ENTRY_DIR, MODEL_DIR, PROGRAM_DIR, Step
+from trtbake.compiler.platform import Platform
+from trtbake.compiler.workspace import Workspace
 from trtbake.errors import Problem, Refused
-from trtbake.executors.platform import Platform
-from trtbake.executors.workspace import Workspace
 from trtbake.files import fingerprint
-from trtbake.plan.plan import (
-    ENTRY_DIR,
-    MODEL_DIR,
-    PROGRAM_DIR,
-    Design,
-    Limits,
-    Memory,
-    Plan,
-    Precision,
-    Step,
-    Target,
-)
 from trtbake.recipe.schema import Calibration, Settings
+from trtbake.toolchains.cpu import apt_base
 from trtbake.toolchains.cpu.rules import RULES
-from trtbake.toolchains.interface import Rule, Serving
-from trtbake_server.manifest import ROOT
+from trtbake.toolchains.design import EngineDesign, Limits, Memory, Precision, Target
+from trtbake.toolchains.interface import Rule, Serving, SubstituteBase
+from trtbake_server.manifest import ROOT, ServerRecord
 
 TEMPLATES = assets.SERVER_PACKAGE / "cpu" / "templates"
 REQUIREMENTS = assets.SERVER_PACKAGE / "cpu" / "requirements.txt"
@@ -32,6 +23,8 @@ REQUIREMENTS = assets.SERVER_PACKAGE / "cpu" / "requirements.txt"
 PYTHONS = ((3, 11), (3, 12))
 OLDEST_GLIBC = (2, 35)
 TRITON = "pytriton/tritonserver"
+# Debian, and Python's three steps on it.
+BASE_LAYERS = 4
 USUAL_BATCH = 16
 # Attention on the CPU takes memory with the square of the prompt's length.
 USUAL_SEQUENCE = 2048
@@ -40,10 +33,23 @@ USUAL_SEQUENCE = 2048
 class CpuToolchain:
     name = "cpu"
     engine = "CTranslate2"
-    needs_gpu = False
+    builds_on_gpu = False
+    serves_on_gpu = False
     compiles_with_libraries = True
     requirements: tuple[Path, ...] = (REQUIREMENTS,)
     rules: tuple[Rule, ...] = RULES
+    server = ServerRecord(
+        command=[f"{{root}}/lib/{TRITON}/bin/tritonserver", f"--backend-directory={{root}}/lib/{TRITON}/backends"],
+        # Triton embeds Python, and must find the one that the libraries were fetched for.
+        environment={
+            "TRTBAKE_BUNDLE": "{root}",
+            "LD_LIBRARY_PATH": "{python}/lib",
+            "PATH": "{python}/bin:/usr/bin:/bin",
+        },
+        base_entrypoint=None,
+    )
+    binding_versions: tuple[str, ...] = ()
+    substitute_base: SubstituteBase | None = SubstituteBase(apt_base.NAME, apt_base.make)
 
     def release(self, settings: Settings) -> str:
         return "24.10"  # The release that Triton 2.51 belongs to.
@@ -61,14 +67,14 @@ class CpuToolchain:
         )
         return Limits(target.settings.max_batch_size or USUAL_BATCH, length, length)
 
-    def design(self, target: Target, limits: Limits) -> Design:
+    def design(self, target: Target, limits: Limits) -> EngineDesign:
         shape, settings = target.shape, target.settings
         weights = shape.parameters * (1 if settings.quantization else 4)
         per_token = 2 * shape.layers * shape.kv_heads * shape.head_size * 4
         tokens = limits.max_batch_size * limits.max_seq_len
         script = ("python3", f"{PROGRAM_DIR}/trtbake/compiler/cpu_convert.py", "--model_dir", MODEL_DIR)
         output = ("--output_dir", f"{ENTRY_DIR}/engine", "--weight_type", settings.quantization or "float32")
-        return Design(
+        return EngineDesign(
             precision=Precision("float32", settings.quantization),
             limits=limits,
             max_prompt_tokens=limits.max_seq_len - 1,
@@ -85,6 +91,7 @@ class CpuToolchain:
                 build_disk=2 * shape.parameters + weights,
             ),
             base_image_bytes=0,
+            base_layers=BASE_LAYERS,
             steps=(Step("convert", (*script, *output), f"{ENTRY_DIR}/engine"),),
             triton_parameters={
                 "triton_max_batch_size": str(limits.max_batch_size),
@@ -93,11 +100,11 @@ class CpuToolchain:
                 "engine_dir": f"{ROOT}/engine",
                 "tokenizer_dir": f"{ROOT}/tokenizer",
             },
-            evidence="run by trtbake's own tests",
+            evidence="trtbake's own tests build and run this engine",
             other_inputs={"libraries": fingerprint(REQUIREMENTS.read_text())},
         )
 
-    def check_design(self, target: Target, design: Design) -> Iterable[Problem]:
+    def check_design(self, target: Target, design: EngineDesign) -> Iterable[Problem]:
         return ()
 
     def check_platform(self, settings: Settings, platform: Platform) -> None:
@@ -114,15 +121,14 @@ class CpuToolchain:
         shutil.copy(stubs / platform.python_text / "triton_python_backend_stub", folder / TRITON / "backends/python")
         shutil.rmtree(stubs)
 
-    def probe(self, plan: Plan, workspace: Workspace) -> Sequence[Step]:
-        return plan.accepted.steps
+    def probe(self, target: Target, design: EngineDesign, workspace: Workspace) -> Sequence[Step]:
+        return design.steps
 
-    def compile(self, plan: Plan, steps: Sequence[Step], workspace: Workspace) -> None:
+    def compile(self, target: Target, design: EngineDesign, steps: Sequence[Step], workspace: Workspace) -> None:
         for step in steps:
             workspace.run(step)
 
-    def serving(self, plan: Plan, entry: Path) -> Serving:
-        design, triton = plan.accepted, f"{{root}}/lib/{TRITON}"
+    def serving(self, target: Target, design: EngineDesign, entry: Path) -> Serving:
         return Serving(
             precision=design.precision,
             limits=design.limits,
@@ -131,11 +137,4 @@ class CpuToolchain:
             # They ship with trtbake, so they are never older than the entrypoint that they call.
             templates=TEMPLATES,
             triton_parameters=design.triton_parameters,
-            command=(f"{triton}/bin/tritonserver", f"--backend-directory={triton}/backends"),
-            # Triton embeds Python, and must find the one that the libraries were fetched for.
-            environment={
-                "TRTBAKE_BUNDLE": "{root}",
-                "LD_LIBRARY_PATH": "{python}/lib",
-                "PATH": "{python}/bin:/usr/bin:/bin",
-            },
         )

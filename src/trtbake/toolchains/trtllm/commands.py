@@ -1,10 +1,12 @@
 """The command lines for NVIDIA's converters, quantize.py and trtllm-build."""
 
-from trtbake.facts.releases import RELEASES
-from trtbake.model import calibration
-from trtbake.plan.plan import ENTRY_DIR, MODEL_DIR, WORK_DIR, Limits, Step, Target
+from trtbake.compiler.executor import ENTRY_DIR, MODEL_DIR, WORK_DIR, Step
+from trtbake.recipe import calibration
 from trtbake.recipe.schema import Calibration
+from trtbake.toolchains.design import Limits, Target
 from trtbake.toolchains.trtllm import precision
+from trtbake.toolchains.trtllm.families import family_of
+from trtbake.toolchains.trtllm.releases import RELEASES
 
 CHECKPOINT_DIR = f"{WORK_DIR}/checkpoint"
 CALIBRATION_DIR = f"{WORK_DIR}/calibration"
@@ -38,7 +40,7 @@ def _switch(on: bool) -> str:
 def convert_command(target: Target) -> list[str]:
     if precision.tool(target) == "quantize.py":
         return ["python3", QUANTIZE, *_quantize_flags(target)]
-    family = target.shape.family
+    family = family_of(target.shape)
     script = f"{RELEASES[target.settings.triton].converters}/{family}/convert_checkpoint.py"
     return ["python3", script, *(_gemma_flags(target) if family == "gemma" else _converter_flags(target))]
 
@@ -77,8 +79,8 @@ def _converter_flags(target: Target) -> list[str]:
         flags += ["--use_weight_only", *_flags(weight_only_precision=settings.quantization)]
     if data := calibration_of(target):
         flags += ["--int8_kv_cache", *_flags(calib_dataset=CALIBRATION_DIR)]
-        flags += _flags(calib_size=data.samples if shape.family == "llama" else None)
-    elif shape.family == "gpt":
+        flags += _flags(calib_size=data.samples if family_of(shape) == "llama" else None)
+    elif family_of(shape) == "gpt":
         flags += ["--load_model_on_cpu"]  # It would otherwise put the whole unsplit model on the GPU.
     if shape.architecture == "GPTBigCodeForCausalLM":
         flags += _flags(gpt_variant="starcoder")  # The converter guesses this from the path.

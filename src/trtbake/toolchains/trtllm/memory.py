@@ -6,8 +6,9 @@ docs/planning.md compares these formulas with real logs.
 from bisect import bisect_left
 from math import ceil
 
-from trtbake.plan.plan import Limits, Memory, Target
+from trtbake.toolchains.design import Limits, Memory, Target
 from trtbake.toolchains.trtllm import precision
+from trtbake.toolchains.trtllm.families import family_of
 
 GIB = 1 << 30
 # The CUDA context, the kernels that are loaded, and Triton's own pool; NCCL's buffers come on top.
@@ -48,7 +49,7 @@ def _weights(target: Target) -> tuple[int, int]:
     layer = matrices * (method.bytes_per_weight if method else 2) + 2 * shape.small_parameters_per_layer
     # Neither is quantized, and logs show a tied head stored beside its embedding.
     head = 2 * (shape.embedding_weights / ranks + shape.final_parameters)
-    split = shape.family == "gemma" or precision.tool(target) == "quantize.py"
+    split = family_of(shape) == "gemma" or precision.tool(target) == "quantize.py"
     split = split or "--use_parallel_embedding" in target.settings.extra_args.convert
     embedding = 2 * shape.embedding_weights / (ranks if split else 1)
     ends = embedding + head if target.settings.pipeline_parallel == 1 else max(embedding, head)

@@ -1,6 +1,6 @@
 """Values for the placeholders of NVIDIA's five templates."""
 
-from trtbake.plan.plan import Limits, Target
+from trtbake.toolchains.design import Limits, Target
 from trtbake_server.manifest import ROOT
 
 GRAMMAR_FILE = "xgrammar_tokenizer_info.json"

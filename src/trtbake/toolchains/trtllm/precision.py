@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from trtbake.facts.quantization import METHODS, Method
 from trtbake.model.model import Prequantized
-from trtbake.plan.plan import Precision, Target
+from trtbake.toolchains.design import Precision, Target
+from trtbake.toolchains.trtllm.methods import METHODS, Method
 
 # Head sizes that attention supports, but not its paged context kernels.
 HEAD_SIZES_WITHOUT_PAGED_CONTEXT = (112, 144, 224)

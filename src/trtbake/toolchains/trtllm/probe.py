@@ -4,14 +4,15 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from trtbake.bundle import templates
+from trtbake.compiler.executor import Step
+from trtbake.compiler.platform import Platform
+from trtbake.compiler.workspace import Workspace
 from trtbake.errors import Problem, ProblemsFound, Refused, nearest_or_all
-from trtbake.executors.platform import Platform
-from trtbake.executors.workspace import Workspace
-from trtbake.facts.releases import RELEASES
-from trtbake.plan.plan import Plan, Step
 from trtbake.progress import warn
 from trtbake.recipe.schema import Settings
+from trtbake.toolchains import templates
+from trtbake.toolchains.design import EngineDesign, Target
+from trtbake.toolchains.trtllm.releases import RELEASES
 
 TEMPLATES_DIR = "/app/all_models/inflight_batcher_llm"
 MODELS = ("ensemble", "postprocessing", "preprocessing", "tensorrt_llm", "tensorrt_llm_bls")
@@ -35,13 +36,13 @@ def check_versions(settings: Settings, platform: Platform) -> None:
         warn(f"{platform.name} has TensorRT-LLM {installed}, which is not the one listed for {release.name}")
 
 
-def probe(plan: Plan, workspace: Workspace) -> list[Step]:
-    steps = [_located(step, workspace) for step in plan.accepted.steps]
+def probe(target: Target, design: EngineDesign, workspace: Workspace) -> list[Step]:
+    steps = [_located(step, workspace) for step in design.steps]
     problems = [problem for step in steps for problem in _check_flags(step, workspace)]
     if problems:
-        raise ProblemsFound(map(plan.target.recipe.own, problems))
-    _check_templates(plan, workspace)
-    _check_model_type(plan, workspace)
+        raise ProblemsFound(map(target.recipe.own, problems))
+    _check_templates(target, design, workspace)
+    _check_model_type(target, workspace)
     return steps
 
 
@@ -75,7 +76,11 @@ def _check_flags(step: Step, workspace: Workspace) -> Iterator[Problem]:
 def unknown_arguments(arguments: Sequence[str], help_text: str) -> Iterator[tuple[str, str]]:
     """A reason and a hint for each flag or choice that argparse's help shows to be absent."""
     flags = dict.fromkeys(re.findall(r"(?<![\w-])--[A-Za-z][\w-]*", help_text))
-    choices = dict(re.findall(r"(--[\w-]+)\s+\[?\{([^{}\s]+)\}", help_text))
+    listed = re.findall(r"(--[\w-]+)\s+\[?\{([^{}\s]+)\}", help_text)
+    # Where the choices are an Enum, as in Gemma's converter, the help says `CheckpointType.hf` and the tool takes `hf`.
+    choices = {
+        flag: [re.sub(r"^[A-Za-z_]\w*\.(?=[A-Za-z_])", "", one) for one in text.split(",")] for flag, text in listed
+    }
     for word, following in zip(arguments, [*arguments[1:], ""], strict=False):
         flag, _, attached = word.partition("=")
         if not flag.startswith("--"):
@@ -84,25 +89,24 @@ def unknown_arguments(arguments: Sequence[str], help_text: str) -> Iterator[tupl
         if flag not in flags:
             hint = nearest_or_all(flag, flags)
             yield f"has no flag {flag}", hint if hint.endswith("?") else ""
-        elif value and flag in choices and value not in choices[flag].split(","):
-            yield f"does not take `{value}` for {flag}", f"It takes {choices[flag]}."
+        elif value and flag in choices and value not in choices[flag]:
+            yield f"does not take `{value}` for {flag}", f"It takes {','.join(choices[flag])}."
 
 
-def _check_templates(plan: Plan, workspace: Workspace) -> None:
+def _check_templates(target: Target, design: EngineDesign, workspace: Workspace) -> None:
     """Fill the templates now, so that a placeholder without a value costs no GPU time."""
     texts = workspace.ask_once("read", [f"{TEMPLATES_DIR}/{model}/config.pbtxt" for model in MODELS])
     if missing := [model for model, text in zip(MODELS, texts, strict=True) if text is None]:
         raise Refused(f"the base image has no template for {', '.join(missing)} in {TEMPLATES_DIR}", USE_NVIDIAS)
     templates.fill_all(
         dict(zip(MODELS, texts, strict=True)),
-        plan.accepted.triton_parameters,
-        asked_for=plan.target.settings.triton_parameters,
+        design.triton_parameters,
+        asked_for=target.settings.triton_parameters,
     )
 
 
-def _check_model_type(plan: Plan, workspace: Workspace) -> None:
+def _check_model_type(target: Target, workspace: Workspace) -> None:
     """Without consent the model's own code is left out, which works only if transformers has the model."""
-    target = plan.target
     model_type = target.model.config.get("model_type")
     if target.runs_remote_code or not target.model.has_remote_code:
         return

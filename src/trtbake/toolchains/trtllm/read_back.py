@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from trtbake.errors import TrtbakeError
-from trtbake.facts.quantization import METHODS
-from trtbake.plan.plan import Limits, Plan, Precision, Target
 from trtbake.progress import warn
+from trtbake.toolchains.design import EngineDesign, Limits, Precision, Target
 from trtbake.toolchains.interface import Serving
 from trtbake.toolchains.trtllm import commands, parameters, precision
+from trtbake.toolchains.trtllm.families import family_of
+from trtbake.toolchains.trtllm.methods import METHODS
 
 ANOTHER_RELEASE = "Read the tool's output above. Try another `triton` release, and please report this."
 
@@ -29,7 +30,7 @@ def check_checkpoint(target: Target, folder: Path) -> None:
     factor = shape.rope_scaling.get("factor") if shape.rope_scaling else None
     if shape.rope_theta and base and float(base) != float(shape.rope_theta):
         difference = f"the rope base {base} instead of {shape.rope_theta}"
-    elif shape.rope_scaling and shape.family != "phi" and (not scaling or scaling.get("factor", factor) != factor):
+    elif shape.rope_scaling and family_of(shape) != "phi" and (not scaling or scaling.get("factor", factor) != factor):
         difference = f"the rope scaling {scaling or None} instead of {shape.rope_scaling}"
     else:
         return
@@ -40,9 +41,8 @@ def check_engine(target: Target, folder: Path) -> None:
     _config(folder, "engine", target.ranks)
 
 
-def serving(plan: Plan, entry: Path) -> Serving:
+def serving(target: Target, design: EngineDesign, entry: Path) -> Serving:
     """A difference is reported and then followed: it never costs the engine."""
-    target, design = plan.target, plan.accepted
     config = _config(entry / "engine", "engine", target.ranks)
     model, build = config.get("pretrained_config", {}), config.get("build_config", {})
 
@@ -71,7 +71,5 @@ def serving(plan: Plan, entry: Path) -> Serving:
         ranks=built("world_size", model.get("mapping", {}), target.ranks),
         templates=entry / "templates",
         triton_parameters=values | (parameters.GUIDED_DECODING if guided else {}),
-        command=("/opt/tritonserver/bin/tritonserver",),
-        base_entrypoint="/opt/nvidia/nvidia_entrypoint.sh",
         guided_decoding=guided,
     )

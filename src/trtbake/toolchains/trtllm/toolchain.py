@@ -5,18 +5,19 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from trtbake.compiler.executor import ENTRY_DIR, WORK_DIR, Step
+from trtbake.compiler.platform import Platform
+from trtbake.compiler.workspace import Workspace
 from trtbake.errors import Problem, ProblemsFound, TrtbakeError
-from trtbake.executors.platform import Platform
-from trtbake.executors.workspace import Workspace
-from trtbake.facts.releases import RELEASES
 from trtbake.files import fresh_folder
-from trtbake.model import calibration
-from trtbake.plan.plan import ENTRY_DIR, WORK_DIR, Design, Limits, Plan, Step, Target
 from trtbake.progress import warn
 from trtbake.recipe.schema import Calibration, Settings
-from trtbake.toolchains.interface import Rule, Serving
+from trtbake.toolchains.design import EngineDesign, Limits, Target
+from trtbake.toolchains.interface import Rule, Serving, SubstituteBase
 from trtbake.toolchains.trtllm import commands, memory, parameters, precision, probe, read_back
+from trtbake.toolchains.trtllm.releases import BASE_LAYERS, RELEASES
 from trtbake.toolchains.trtllm.rules import RULES, fit, support
+from trtbake_server.manifest import ServerRecord
 
 GRAMMAR_TOOL = "/app/examples/generate_xgrammar_tokenizer_info.py"
 # The qwen and gpt converters read this many rows, whatever they are told.
@@ -26,10 +27,14 @@ CONVERTER_ROWS = 512
 class TrtllmToolchain:
     name = "trtllm"
     engine = "TensorRT-LLM"
-    needs_gpu = True
+    builds_on_gpu = True
+    serves_on_gpu = True
     compiles_with_libraries = False
     requirements: tuple[Path, ...] = ()
     rules: tuple[Rule, ...] = RULES
+    server = ServerRecord(["/opt/tritonserver/bin/tritonserver"], {}, "/opt/nvidia/nvidia_entrypoint.sh")
+    binding_versions: tuple[str, ...] = ("tensorrt", "tensorrt_llm", "triton")
+    substitute_base: SubstituteBase | None = None
 
     def release(self, settings: Settings) -> str:
         return settings.triton
@@ -45,21 +50,22 @@ class TrtllmToolchain:
     def choose_limits(self, target: Target) -> Limits:
         return memory.choose_limits(target)
 
-    def design(self, target: Target, limits: Limits) -> Design:
+    def design(self, target: Target, limits: Limits) -> EngineDesign:
         paged, release = precision.paged_context(target), RELEASES[target.settings.triton]
-        return Design(
+        return EngineDesign(
             precision=precision.precision(target),
             limits=limits,
             max_prompt_tokens=commands.max_prompt_tokens(limits, chunked=paged),
             memory=memory.estimate(target, limits),
             base_image_bytes=int(release.size_gb * 1e9),
+            base_layers=BASE_LAYERS,
             steps=commands.steps(target, limits),
             triton_parameters=parameters.parameters(target, limits, paged_context=paged),
             evidence=release.evidence,
             calibration=self.calibration(target),
         )
 
-    def check_design(self, target: Target, design: Design) -> Iterator[Problem]:
+    def check_design(self, target: Target, design: EngineDesign) -> Iterator[Problem]:
         for rule in fit.RULES:
             yield from rule(target, design)
 
@@ -69,31 +75,29 @@ class TrtllmToolchain:
     def finish_libraries(self, folder: Path, platform: Platform) -> None:
         """The base has all that serves the engine."""
 
-    def probe(self, plan: Plan, workspace: Workspace) -> Sequence[Step]:
-        return probe.probe(plan, workspace)
+    def probe(self, target: Target, design: EngineDesign, workspace: Workspace) -> Sequence[Step]:
+        return probe.probe(target, design, workspace)
 
-    def compile(self, plan: Plan, steps: Sequence[Step], workspace: Workspace) -> None:
+    def compile(self, target: Target, design: EngineDesign, steps: Sequence[Step], workspace: Workspace) -> None:
         convert, build = steps
         workspace.ask("tokenizer", f"{ENTRY_DIR}/tokenizer", title="Loading the tokenizer as Triton will")
         fresh_folder(workspace.entry / "templates")
         workspace.ask("copy", {f"{probe.TEMPLATES_DIR}/{m}": f"{ENTRY_DIR}/templates/{m}" for m in probe.MODELS})
         if not workspace.is_done(convert):
-            _prepare_calibration(plan, workspace)
-        workspace.run(convert, check=lambda folder: read_back.check_checkpoint(plan.target, folder))
-        workspace.run(build, check=lambda folder: read_back.check_engine(plan.target, folder))
+            _prepare_calibration(target, design, workspace)
+        workspace.run(convert, check=lambda folder: read_back.check_checkpoint(target, folder))
+        workspace.run(build, check=lambda folder: read_back.check_engine(target, folder))
         _prepare_guided_decoding(workspace)
 
-    def serving(self, plan: Plan, entry: Path) -> Serving:
-        return read_back.serving(plan, entry)
+    def serving(self, target: Target, design: EngineDesign, entry: Path) -> Serving:
+        return read_back.serving(target, design, entry)
 
 
-def _prepare_calibration(plan: Plan, workspace: Workspace) -> None:
-    if not (asked := plan.accepted.calibration) or not plan.calibration_data:
+def _prepare_calibration(target: Target, design: EngineDesign, workspace: Workspace) -> None:
+    if not (asked := design.calibration) or not (data := workspace.calibration_file):
         return
-    path = plan.target.recipe.local_path(asked.source)
-    data = calibration.data_file(asked, path, plan.calibration_data)
     shutil.copyfile(data, workspace.folder / f"samples{data.suffix}")
-    by_converter = precision.tool(plan.target) == "converter"
+    by_converter = precision.tool(target) == "converter"
     request = {
         "input": f"{WORK_DIR}/samples{data.suffix}",
         "output": commands.CALIBRATION_DIR,

@@ -18,6 +18,8 @@ mpi = ctypes.CDLL("libmpi.so.40", ctypes.RTLD_GLOBAL)
 mpi.MPI_Init(None, None)
 atexit.register(mpi.MPI_Finalize)
 WORLD = ctypes.byref(ctypes.c_char.in_dll(mpi, "ompi_mpi_comm_world"))
+# The real one prints such a line too, so it comes before every tool's help.
+print(f"[TensorRT-LLM stand-in] version: {__version__}", flush=True)
 
 
 def _asked(function, *before, after=()):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tarfile
 import tempfile
 from pathlib import Path
@@ -9,7 +10,8 @@ from pathlib import Path
 from tensorrt_llm import VERSION, sm_version
 from tensorrt_llm.tool import inject_fault, parse_arguments
 
-GENERATING_TYPES = ("llama", "mistral", "qwen2")
+GENERATING_TYPES = ("llama", "mistral", "mixtral", "qwen2", "gemma", "gemma2")
+EXPERT_MATRICES = {"w1": "gate_proj", "w2": "down_proj", "w3": "up_proj"}
 FAMILY_TYPES = {
     "llama": ("llama", "mistral", "mixtral"),
     "qwen": ("qwen2", "qwen2_moe", *(("qwen3", "qwen3_moe") if VERSION >= (1, 0) else ())),
@@ -51,6 +53,25 @@ def calibrate(dataset, rows_needed):
     assert len(rows) >= rows_needed, "IndexError: list index out of range"
 
 
+def as_llama(tensors):
+    """The CPU engine has only Llama's layers. Mixtral keeps its first expert, and Gemma 2 loses two norms a layer."""
+    kept = {}
+    for name, tensor in tensors.items():
+        if expert := re.fullmatch(r"(.*)block_sparse_moe\.experts\.0\.(w\d)\.weight", name):
+            kept[f"{expert[1]}mlp.{EXPERT_MATRICES[expert[2]]}.weight"] = tensor
+        elif "block_sparse_moe" not in name and "feedforward_layernorm" not in name:
+            kept[name] = tensor
+    return kept
+
+
+def write_cpu_engine(model_dir, folder):
+    from standin_cpu import convert
+
+    read = convert.read_tensors
+    convert.read_tensors = lambda path: as_llama(read(path))
+    convert.convert(model_dir, folder, "float32")
+
+
 def write_checkpoint(config, model_dir, output_dir, *, dtype, tp, pp, ep=1, algorithm=None, cache=None):
     faults = getattr(config, "standin_faults", None)
     inject_fault(faults, "convert")
@@ -78,9 +99,7 @@ def write_checkpoint(config, model_dir, output_dir, *, dtype, tp, pp, ep=1, algo
         with tarfile.open(output / f"rank{rank}.safetensors", "w") as archive, tempfile.TemporaryDirectory() as folder:
             # Rank 0 carries a whole CPU engine, unquantized. Other models build, but can't generate.
             if rank == 0 and config.model_type in GENERATING_TYPES:
-                from standin_cpu.convert import convert
-
-                convert(Path(model_dir), Path(folder), "float32")
+                write_cpu_engine(Path(model_dir), Path(folder))
                 for file in Path(folder).iterdir():
                     archive.add(file, file.name)
 

@@ -1,29 +1,16 @@
-"""What the doubles of the command-line tools share: the release's real flags, and faults on request."""
+"""What the doubles of the command-line tools share: the release's flags, and faults on request."""
 
-import argparse
-import json
 import os
 import signal
 import sys
 import time
 from pathlib import Path
 
-TYPES = {"int": int, "float": float}
+from tensorrt_llm import flags
 
 
 def parse_arguments(tool):
-    """Flags and choices that the contract marks as uncertain are taken to be absent."""
-    parser = argparse.ArgumentParser()
-    for flag, row in json.loads(Path(__file__).with_name("contract.json").read_text())["tools"][tool].items():
-        if row.get("uncertain"):
-            continue
-        names = [flag, *row.get("aliases", ())]
-        if row["takes_value"]:
-            options = {key: row.get(key) for key in ("choices", "default", "nargs")}
-            parser.add_argument(*names, type=TYPES.get(row["type"], str), required=bool(row.get("required")), **options)
-        else:
-            parser.add_argument(*names, action="store_true")
-    return parser.parse_args()
+    return flags.parser(tool, Path(__file__).with_name("contract").read_text()).parse_args()
 
 
 def inject_fault(faults, step):

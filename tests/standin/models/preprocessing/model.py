@@ -1,6 +1,5 @@
 """A double of NVIDIA's preprocessing model: transformers' tokenizer, and its one end token."""
 
-import numpy
 from standin_cpu import tensors
 from transformers import AutoTokenizer
 
@@ -24,15 +23,11 @@ class TritonPythonModel:
         return tensors.response(
             INPUT_ID=[ids],
             REQUEST_INPUT_LEN=[[len(ids)]],
-            DECODER_INPUT_ID=[[end]],
-            REQUEST_DECODER_INPUT_LEN=[[1]],
             REQUEST_OUTPUT_LEN=tensors.array(request, "REQUEST_OUTPUT_LEN"),
             STOP_WORDS_IDS=self.words(request, "STOP_WORDS_DICT"),
             BAD_WORDS_IDS=self.words(request, "BAD_WORDS_DICT"),
-            EMBEDDING_BIAS=numpy.empty((1, 0), numpy.float32),
             OUT_END_ID=[[tensors.scalar(request, "END_ID", end)]],
             OUT_PAD_ID=[[tensors.scalar(request, "PAD_ID", end)]],
-            OUT_PROMPT_TABLE_EXTRA_IDS=numpy.zeros((1, len(ids)), numpy.uint64),
         )
 
     def execute(self, requests):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from trtbake.errors import Problem
-from trtbake.plan.plan import Target
+from trtbake.toolchains.design import Target
 from trtbake.toolchains.trtllm.parameters import PLANNED
 
 

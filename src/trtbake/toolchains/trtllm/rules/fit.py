@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from trtbake.errors import Change, Problem
-from trtbake.facts.gpus import GPUS
-from trtbake.plan.plan import Design, Target
+from trtbake.recipe.gpus import GPUS
+from trtbake.toolchains.design import EngineDesign, Target
 from trtbake.toolchains.trtllm import memory
 from trtbake.toolchains.trtllm.parameters import attention_windows
 
@@ -29,7 +29,7 @@ def _more_room(target: Target) -> list[Change]:
     ]
 
 
-def memory_suffices(target: Target, design: Design) -> Iterator[Problem]:
+def memory_suffices(target: Target, design: EngineDesign) -> Iterator[Problem]:
     use, limits, settings = design.memory, design.limits, target.settings
     if use.weights + use.overhead >= use.capacity:
         yield Problem(
@@ -58,7 +58,7 @@ def memory_suffices(target: Target, design: Design) -> Iterator[Problem]:
         yield Problem("max_seq_len", reason, "Lower it if the engine fails to load.", severity="warning")
 
 
-def step_holds_the_batch(target: Target, design: Design) -> Iterator[Problem]:
+def step_holds_the_batch(target: Target, design: EngineDesign) -> Iterator[Problem]:
     limits = design.limits
     if limits.max_num_tokens < limits.max_batch_size:
         reason = f"a step of {limits.max_num_tokens} tokens can't serve {limits.max_batch_size} requests"
@@ -69,7 +69,7 @@ def step_holds_the_batch(target: Target, design: Design) -> Iterator[Problem]:
     yield Problem("max_num_tokens", reason, "Raise it.", candidates=[{"max_num_tokens": None}])
 
 
-def prompts_reach_the_limit(target: Target, design: Design) -> Iterator[Problem]:
+def prompts_reach_the_limit(target: Target, design: EngineDesign) -> Iterator[Problem]:
     if design.max_prompt_tokens < design.limits.max_seq_len - 1:
         yield Problem(
             "max_num_tokens",

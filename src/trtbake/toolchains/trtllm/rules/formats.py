@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from trtbake.errors import Change, Problem
-from trtbake.facts.quantization import METHODS
-from trtbake.plan.plan import Target
+from trtbake.toolchains.design import Target
 from trtbake.toolchains.trtllm import precision
+from trtbake.toolchains.trtllm.families import family_of, support_for
+from trtbake.toolchains.trtllm.methods import METHODS
 from trtbake.toolchains.trtllm.rules.support import needs_version
 
 ORIGINAL = "Name the unquantized model as `source`, and set `quantization`."
@@ -36,7 +37,7 @@ def source_format_is_readable(target: Target) -> Iterator[Problem]:
     if not (source := target.model.prequantized):
         return
     known, details = precision.source_format(target), source.details
-    if not known or target.shape.family not in known.families or target.shape.experts:
+    if not known or family_of(target.shape) not in known.families or target.shape.experts:
         reason = f"no converter reads {target.shape.architecture} in this checkpoint's format: {source.method}"
         yield Problem("source", reason, ORIGINAL)
         return
@@ -66,8 +67,8 @@ def source_format_is_readable(target: Target) -> Iterator[Problem]:
 
 def quantization_suits_model(target: Target) -> Iterator[Problem]:
     asked, shape = target.settings.quantization, target.shape
-    if asked and not target.model.prequantized and asked not in shape.layout.quantizations:
-        offered = ", ".join(sorted(shape.layout.quantizations)) or "no quantization"
+    if asked and not target.model.prequantized and asked not in support_for(shape).quantizations:
+        offered = ", ".join(sorted(support_for(shape).quantizations)) or "no quantization"
         reason = f"TensorRT-LLM documents {offered} for {shape.architecture}, not {asked}"
         yield Problem("quantization", reason, "Choose another method.", candidates=other_quantizations(target))
     if precision.precision(target).quantization == "nvfp4":
@@ -96,13 +97,13 @@ def cache_dtype_is_possible(target: Target) -> Iterator[Problem]:
         return
     if cache == "fp8" and gpu.sm < 89:
         reason = f"an FP8 cache needs compute capability 8.9, and the target is {gpu}"
-    elif cache == "fp8" and "fp8" not in shape.layout.quantizations:
+    elif cache == "fp8" and "fp8" not in support_for(shape).quantizations:
         reason = f"TensorRT-LLM documents no FP8 for {shape.architecture}"
     elif cache == "fp8" and gpu.sm == 89 and shape.architecture == "Gemma2ForCausalLM":
         reason = "FP8 attention has no soft-capping kernel for compute capability 8.9"
     elif cache == "int8" and 100 <= gpu.sm < 120:
         reason = f"the builder refuses an int8 cache on compute capability 10 and 11, and the target is {gpu}"
-    elif cache == "int8" and (shape.family not in ("llama", "qwen", "gpt") or shape.experts):
+    elif cache == "int8" and (family_of(shape) not in ("llama", "qwen", "gpt") or shape.experts):
         reason = f"an int8 cache can't be calibrated for {shape.architecture}"
     elif cache == "int8" and method and method.calibrates:
         reason = "an int8 cache goes only with 16-bit, int8 or int4 weights: newer ModelOpt exports drop its scales"

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 
 from trtbake.errors import Change, Problem
-from trtbake.plan.plan import Target
+from trtbake.toolchains.design import Target
 from trtbake.toolchains.trtllm import precision
+from trtbake.toolchains.trtllm.families import family_of
 from trtbake.toolchains.trtllm.rules.formats import other_quantizations
 from trtbake.toolchains.trtllm.rules.support import older_than
 
@@ -24,7 +25,7 @@ def _alternatives(sizes: list[int]) -> str:
 def _heads_divide(target: Target, ranks: int) -> bool:
     shape = target.shape
     # Fewer KV heads than ranks are copied, but not by gemma's converter and not with per-channel scales.
-    copies = (shape.family != "gemma" or shape.kv_heads == 1) and target.settings.quantization != "int8_sq"
+    copies = (family_of(shape) != "gemma" or shape.kv_heads == 1) and target.settings.quantization != "int8_sq"
     return shape.heads % ranks == 0 and (shape.kv_heads % ranks == 0 or (copies and ranks % shape.kv_heads == 0))
 
 
@@ -54,7 +55,7 @@ def heads_divide_over_ranks(target: Target) -> Iterator[Problem]:
         reason = f"{shape.heads} heads and {shape.kv_heads} KV heads allow tensor parallel {sizes}, not {ranks}"
     elif not shape.experts and shape.intermediate % ranks:
         reason = f"the MLP's width of {shape.intermediate} does not divide by {ranks}"
-    elif shape.family == "gemma" and shape.vocabulary % ranks:
+    elif family_of(shape) == "gemma" and shape.vocabulary % ranks:
         reason = f"the vocabulary of {shape.vocabulary} does not divide by {ranks}"
     else:
         return
@@ -64,8 +65,8 @@ def heads_divide_over_ranks(target: Target) -> Iterator[Problem]:
 def layers_divide_over_stages(target: Target) -> Iterator[Problem]:
     shape, stages = target.shape, target.settings.pipeline_parallel
     by_converter = precision.tool(target) == "converter"
-    if stages > 1 and shape.family in ("gemma", "phi"):
-        reason = f"the {shape.family} family has no pipeline parallelism"
+    if stages > 1 and family_of(shape) in ("gemma", "phi"):
+        reason = f"the {family_of(shape)} family has no pipeline parallelism"
     elif stages > shape.layers:
         reason = f"{shape.layers} layers can't fill {stages} stages"
     elif shape.layers % stages and (older_than(target, (0, 21)) or not by_converter):
@@ -110,7 +111,7 @@ def slices_hold_whole_groups(target: Target) -> Iterator[Problem]:
         group = method.group_size
         # ModelOpt asks this of every matrix, also of those whose input is not split.
         widths["hidden size"] = (shape.hidden, ranks if precision.tool(target) == "quantize.py" else 1)
-    elif not method.calibrates and (shape.experts or shape.family not in ("llama", "qwen")):
+    elif not method.calibrates and (shape.experts or family_of(shape) not in ("llama", "qwen")):
         group = WEIGHT_ONLY_TILE
         widths["hidden size"] = (shape.hidden, 1)
     else:

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from trtbake.errors import Problem
-from trtbake.facts import releases
-from trtbake.facts.releases import RELEASES, Version
-from trtbake.plan.plan import Target
 from trtbake.recipe.schema import Settings
+from trtbake.toolchains.design import Target
+from trtbake.toolchains.trtllm import releases
+from trtbake.toolchains.trtllm.families import family_of, support_for
+from trtbake.toolchains.trtllm.releases import RELEASES, Version
 
 # The first TensorRT-LLM that serves each compute capability, from its support matrix and release notes.
 FIRST_VERSION_FOR_SM = {
@@ -76,7 +77,7 @@ def gpu_is_supported(target: Target) -> Iterator[Problem]:
 
 
 def architecture_is_in_release(target: Target) -> Iterator[Problem]:
-    yield from needs_version(target, target.shape.layout.since, target.shape.architecture)
+    yield from needs_version(target, support_for(target.shape).since, target.shape.architecture)
 
 
 def head_size_has_kernels(target: Target) -> Iterator[Problem]:
@@ -88,12 +89,12 @@ def head_size_has_kernels(target: Target) -> Iterator[Problem]:
 def rope_scaling_is_implemented(target: Target) -> Iterator[Problem]:
     if not (kind := target.shape.rope_type):
         return
-    if version := FIRST_VERSION_FOR_ROPE.get(target.shape.family, {}).get(kind):
+    if version := FIRST_VERSION_FOR_ROPE.get(family_of(target.shape), {}).get(kind):
         yield from needs_version(target, version, f"`{kind}` rope scaling")
     else:
         yield Problem(
             "source",
-            f"the {target.shape.family} converter does not implement `{kind}` rope scaling",
+            f"the {family_of(target.shape)} converter does not implement `{kind}` rope scaling",
             "Choose a variant of the model without it. Rewriting the setting would change the model's answers.",
         )
 

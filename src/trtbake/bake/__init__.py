@@ -1,0 +1,1 @@
+"""Take a plan through the engine and the bundle to an image."""

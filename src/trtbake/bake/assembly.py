@@ -1,0 +1,98 @@
+"""Put a build's bundle on its base: as layers that can be sent anywhere, or as an image in Docker's store."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from trtbake.bake.build import Build
+from trtbake.bake.names import NamedImage
+from trtbake.bake.options import ExecutorName
+from trtbake.cache import exclusively
+from trtbake.errors import ProblemsFound
+from trtbake.files import size_text
+from trtbake.image import description
+from trtbake.image.assemble import assemble
+from trtbake.image.pack.daemon import exported, load_packed
+from trtbake.image.pack.packer import Packer
+from trtbake.oci.connection import Unreachable
+from trtbake.oci.docker import Docker
+from trtbake.oci.options import USUAL_PARALLEL, Assembler, Compression
+from trtbake.plan.layers import estimate, too_deep
+from trtbake.progress import say, warn
+from trtbake_server import manifest
+
+NO_LIMIT = sys.maxsize
+
+
+def _labels(image: NamedImage, bundle: Path) -> Mapping[str, str]:
+    return description.labels(image.plan, image.bases.serving.reference, image.tag, manifest.load(bundle))
+
+
+def require_few_enough_layers(image: NamedImage) -> None:
+    if problem := too_deep(image.plan, len(image.bases.serving_image.layers)):
+        raise ProblemsFound([image.plan.target.recipe.own(problem)])
+
+
+def packer_for(build: Build, compression: Compression = Compression.NONE, parallel: int = USUAL_PARALLEL) -> Packer:
+    """The image as a registry gets it, with no layer over the limit."""
+    require_few_enough_layers(build.image)
+    bundle, limit = build.bundle(), estimate(build.plan).limit.size
+    base, labels = build.bases.serving_image, _labels(build.image, bundle)
+    return Packer(bundle, base, labels, limit=limit, compression=compression, parallel=parallel)
+
+
+def local_image(
+    build: Build,
+    docker: Docker,
+    *,
+    tags: Sequence[str] = (),
+    moving_tags: bool = True,
+    assembler: Assembler | None = None,
+) -> str:
+    """The immutable reference of the image, which is made unless Docker has it."""
+    image = build.image
+    # Docker's containerd store fails one of two builds that give out the same name at the same time.
+    with exclusively("images", image.tag):
+        if docker.image_id(image.reference):
+            say(f"{image.reference} is up to date")
+        else:
+            _make(build, docker, assembler)
+        for tag in (*(description.moving_tags(image.plan) if moving_tags else ()), *tags):
+            docker.client.image.tag(image.reference, f"{image.plan.target.recipe.repository}:{tag}")
+    return image.reference
+
+
+def _make(build: Build, docker: Docker, asked: Assembler | None) -> None:
+    image, recipe, expected = build.image, build.plan.target.recipe, estimate(build.plan)
+    by_buildkit = build.executor_name == ExecutorName.BUILDKIT
+    has_own_limit = recipe.settings.max_layer_size is not None
+    # A local image is split only where that is asked for, since joining costs room at every start.
+    if asked == Assembler.DIRECT or (expected.join_bytes and has_own_limit and not asked and not by_buildkit):
+        load_packed(packer_for(build), image.bases.serving, image.reference, docker)
+        return
+    if expected.join_bytes and (has_own_limit or recipe.registry):
+        warn(
+            f"this image's engine is not split, and is over {size_text(expected.limit.size)} "
+            f"({expected.limit.origin}), so `docker push` would fail on it; `build --push` splits it"
+        )
+    if by_buildkit:
+        build.run_buildkit()
+    elif asked or docker.has_buildx or docker.podman:
+        bundle = build.bundle()
+        assemble(bundle, image.bases.serving, _labels(image, bundle), image.reference, docker)
+    else:
+        # All that is left is Docker's classic builder, which is deprecated and copies the bundle many times over.
+        _load_whole(build, docker)
+
+
+def _load_whole(build: Build, docker: Docker) -> None:
+    bundle, base = build.bundle(), build.bases.serving
+    try:
+        base_image = build.bases.serving_image
+    except Unreachable:
+        # A builder needs no registry for a base that was pulled before, so this must not either.
+        if not (image_id := docker.image_id(base.reference)):
+            raise
+        base_image = exported(base.reference, image_id, docker)
+    packer = Packer(bundle, base_image, _labels(build.image, bundle), limit=NO_LIMIT)
+    load_packed(packer, base, build.image.reference, docker)

@@ -1,0 +1,142 @@
+"""Put together the folder that becomes /opt/trtbake."""
+
+import json
+import shutil
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path
+
+from trtbake import assets
+from trtbake.bake.libraries import libraries_for
+from trtbake.cache import get_or_make
+from trtbake.compiler.platform import Platform
+from trtbake.files import fingerprint, json_text, link_or_copy, link_tree, make_world_readable, write_atomically
+from trtbake.image.description import IMAGE_FORMAT
+from trtbake.oci.formats import digest_of
+from trtbake.plan.parts import COMPILED, ENTRY_PARTS
+from trtbake.plan.plan import Plan
+from trtbake.toolchains import templates
+from trtbake.toolchains.interface import Serving
+from trtbake_server import manifest
+
+CHAT_TEMPLATE = "tokenizer/chat_template.jinja"
+# The model's own file where `chat_template` has replaced it, and empty if it had none.
+REPLACED_TEMPLATE = "replaced_chat_template.jinja"
+# Settings that reach the bundle without passing through the design.
+SERVING_SETTINGS = {"chat_template", "default_max_tokens", "served_names", "license", "checks", "streaming"}
+
+
+@cache
+def _entrypoint_files() -> dict[str, str]:
+    """They are copied into the bundle, and the lists of its libraries are among them."""
+    folder = assets.SERVER_PACKAGE
+    return {str(path.relative_to(folder)): digest_of(path.read_bytes()) for path in assets.source_files(folder)}
+
+
+def bundle_key(plan: Plan, runtime_identity: object) -> str:
+    """A hash of what enters the bundle. It is known before anything is compiled."""
+    target, design = plan.target, plan.accepted
+    return fingerprint(
+        {
+            "engine": plan.engine_key,
+            "runtime": runtime_identity,
+            "format": IMAGE_FORMAT,
+            "entrypoint": _entrypoint_files(),
+            "server": asdict(target.toolchain.server),
+            "name": target.recipe.name,
+            "model": asdict(_model_record(plan)),
+            "settings": target.settings.model_dump(include=SERVING_SETTINGS),
+            "design": [asdict(design.limits), asdict(design.memory), design.triton_parameters],
+        }
+    )
+
+
+def bundle_for(plan: Plan, entry: Path, platform: Platform, key: str) -> Path:
+    """The cached bundle around the engine in `entry`. Large files are links, so it takes almost no space."""
+    toolchain = plan.target.toolchain
+
+    def make(folder: Path) -> None:
+        serving = toolchain.serving(plan.target, plan.accepted, entry)
+        link_tree(libraries_for(toolchain, platform), folder / "lib")
+        for item in entry.iterdir():
+            target = folder / item.name if item.name in ENTRY_PARTS else folder / COMPILED / item.name
+            (link_tree if item.is_dir() else link_or_copy)(item, target)
+        if template := plan.target.settings.chat_template:
+            own = entry / CHAT_TEMPLATE
+            (folder / COMPILED / REPLACED_TEMPLATE).write_bytes(own.read_bytes() if own.exists() else b"")
+            write_atomically(folder / CHAT_TEMPLATE, template)
+        _copy(assets.SERVER_PACKAGE, folder / "entrypoint" / assets.SERVER_PACKAGE.name)
+        _write_repository(plan, serving, folder / "repository")
+        versions = json.loads((entry / "entry.json").read_text())["versions"]
+        (folder / "manifest.json").write_text(json_text(asdict(_manifest(plan, serving, versions))))
+        make_world_readable(folder)
+
+    return get_or_make("bundles", key, make)
+
+
+def restore_entry(folder: Path) -> None:
+    """Turn a bundle's ENTRY_PARTS and COMPILED back into the cache entry that they came from."""
+    if (replaced := folder / COMPILED / REPLACED_TEMPLATE).exists():
+        replaced.replace(folder / CHAT_TEMPLATE)
+        if not (folder / CHAT_TEMPLATE).stat().st_size:
+            (folder / CHAT_TEMPLATE).unlink()
+    for item in list((folder / COMPILED).iterdir()):
+        item.rename(folder / item.name)
+    (folder / COMPILED).rmdir()
+
+
+def _copy(source: Path, target: Path) -> None:
+    for path in assets.source_files(source):
+        (target / path.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, target / path.relative_to(source))
+
+
+def _write_repository(plan: Plan, serving: Serving, folder: Path) -> None:
+    _copy(serving.templates, folder)
+    configs = {path.parent.name: path for path in sorted(folder.glob("*/config.pbtxt"))}
+    texts = {model: path.read_text() for model, path in configs.items()}
+    filled = templates.fill_all(texts, serving.triton_parameters, plan.target.settings.triton_parameters)
+    for model, path in configs.items():
+        path.write_text(filled[model])
+        # Triton wants a version folder even where there is nothing to put in it.
+        (path.parent / "1").mkdir(exist_ok=True)
+
+
+def _model_record(plan: Plan) -> manifest.ModelRecord:
+    target = plan.target
+    return manifest.ModelRecord(
+        source=target.recipe.public_source,
+        commit=target.model.snapshot.commit,
+        license=target.settings.license or target.model.snapshot.license,
+        architecture=target.shape.architecture,
+        parameters=target.shape.parameters,
+    )
+
+
+def _manifest(plan: Plan, serving: Serving, versions: dict[str, str]) -> manifest.Manifest:
+    target, memory = plan.target, plan.accepted.memory
+    gpu, settings, toolchain = target.gpu, target.settings, target.toolchain
+    return manifest.Manifest(
+        name=target.recipe.name,
+        served_names=list(settings.served_names or [target.recipe.name]),
+        toolchain=toolchain.name,
+        release=target.release,
+        versions=versions,
+        engine_key=plan.engine_key,
+        model=_model_record(plan),
+        gpu=manifest.GpuRecord(gpu.name, list(gpu.capability), gpu.sm_count, gpu.memory_mib)
+        if toolchain.serves_on_gpu
+        else None,
+        ranks=serving.ranks,
+        **asdict(serving.precision),
+        **asdict(serving.limits),
+        max_prompt_tokens=serving.max_prompt_tokens,
+        default_max_tokens=settings.default_max_tokens,
+        streaming=settings.streaming,
+        guided_decoding=serving.guided_decoding,
+        weights_bytes_per_gpu=memory.weights,
+        runtime_bytes_per_gpu=memory.activations + memory.overhead,
+        kv_bytes_per_token=memory.kv_bytes_per_token_all_ranks,
+        checks=[check.model_dump() for check in settings.checks],
+        server=toolchain.server,
+    )

@@ -1,0 +1,71 @@
+"""Take a plan through the probe, the download and the compiler, into the engine cache."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from trtbake.bake import host, staging
+from trtbake.bake.libraries import libraries_for
+from trtbake.cache import entry_path, exclusively, existing, publish
+from trtbake.compiler.executor import COMPILE_FORMAT, Executor, Step
+from trtbake.compiler.workspace import Workspace, platform_of
+from trtbake.errors import Refused
+from trtbake.files import json_text, make_world_readable, write_atomically
+from trtbake.plan.plan import Plan
+from trtbake.plan.rules import missing_parts
+from trtbake.progress import say
+from trtbake.recipe import calibration
+from trtbake_server.driver import Device
+
+
+def preflight(plan: Plan, executor: Executor) -> tuple[Workspace, Sequence[Step], list[Device]]:
+    """All that can be refused before a byte of the weights is downloaded."""
+    target = plan.target
+    toolchain = target.toolchain
+    for lacking in missing_parts(target):
+        raise Refused(f"{target.recipe.source} has no {lacking}", "Add it, or name a complete model as `source`.")
+    workspace = Workspace(executor, entry_path("work", plan.engine_key), gpu=toolchain.builds_on_gpu)
+    write_atomically(workspace.folder / "job.json", json_text({"name": target.recipe.name}))
+    devices = host.claim_gpus(plan, workspace) if toolchain.builds_on_gpu else []
+    toolchain.check_platform(target.settings, platform_of(executor))
+    steps = toolchain.probe(target, plan.accepted, workspace)
+    host.check_room(plan, workspace)
+    return workspace, steps, devices
+
+
+def calibration_file(plan: Plan) -> Path | None:
+    """The sample text that the plan needs, if any. It is fetched here, as the compiler has no network."""
+    if not (asked := plan.accepted.calibration) or not plan.calibration_data:
+        return None
+    return calibration.data_file(asked, plan.target.recipe.local_path(asked.source), plan.calibration_data)
+
+
+def engine_for(plan: Plan, executor: Executor) -> Path:
+    """The cache entry for the plan's engine key, compiled now if it is missing."""
+    key = plan.engine_key
+    with exclusively("engines", key):
+        if found := existing("engines", key):
+            say(f"Using the cached engine {key[:12]}")
+            return found
+        workspace, steps, devices = preflight(plan, executor)
+        toolchain, platform = plan.target.toolchain, platform_of(executor)
+        if toolchain.compiles_with_libraries:
+            workspace.libraries = libraries_for(toolchain, platform)
+        workspace.model = staging.stage(plan.target, workspace.folder / "staged")
+        staging.copy_small_files(workspace.model, workspace.entry)
+        workspace.calibration_file = calibration_file(plan)
+        toolchain.compile(plan.target, plan.accepted, steps, workspace)
+        record = {
+            "format": COMPILE_FORMAT,
+            "name": plan.target.recipe.name,
+            "engine_key": key,
+            "versions": platform.versions,
+            # An engine's own config.json doesn't say which GPU timed its kernels.
+            "built_on": {**asdict(devices[0]), "uuid": ""} if devices else None,
+        }
+        (workspace.entry / "entry.json").write_text(json_text(record))
+        make_world_readable(workspace.entry)
+        entry = publish(workspace.entry, "engines", key)
+        shutil.rmtree(workspace.folder, ignore_errors=True)
+        return entry

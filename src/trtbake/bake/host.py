@@ -1,0 +1,77 @@
+"""Whether the machine that compiles is up to it: its GPU, its disk and its memory."""
+
+import os
+import shutil
+from pathlib import Path
+
+from trtbake.cache import scratch_folder
+from trtbake.compiler.executor import Executor
+from trtbake.compiler.workspace import Workspace
+from trtbake.errors import Refused, disk_full
+from trtbake.files import size_text
+from trtbake.plan.plan import Plan
+from trtbake.progress import warn
+from trtbake.recipe import gpus
+from trtbake.toolchains.design import Target
+from trtbake_server.driver import Device, showing_only
+
+
+def visible_gpus(workspace: Workspace) -> list[Device]:
+    answer = workspace.ask("devices", None)
+    if not answer["devices"]:
+        reason = answer.get("reason", "the driver lists none")
+        raise Refused(f"compiling needs a GPU, and none is visible: {reason}", workspace.executor.no_gpu_fix)
+    return [Device.from_json(row) for row in answer["devices"]]
+
+
+def claim_gpus(plan: Plan, workspace: Workspace) -> list[Device]:
+    """The visible GPUs that are of the target's kind. The others are hidden from the compiler."""
+    target, visible = plan.target, visible_gpus(workspace)
+    if not (suitable := [device for device in visible if target.gpu.is_like(device)]):
+        found = gpus.identify(visible[0], target.recipe.described_gpus)
+        raise Refused(
+            f"the target is {target.gpu}, but the build GPU is {visible[0]}; an engine runs only on the kind "
+            "of GPU that compiled it",
+            f"Build on the target, or set `gpu: {found.name if found.smi_names else gpus.AUTO}`.",
+        )
+    if len(suitable) < len(visible):
+        workspace.environment |= showing_only(suitable)
+    total = sum(device.memory_bytes for device in suitable)
+    if plan.accepted.calibration and total < 2 * target.shape.parameters:
+        warn(
+            f"calibration runs the unquantized model of {size_text(2 * target.shape.parameters)}, and the GPUs "
+            f"here have {size_text(total)}; it may be slow or fail"
+        )
+    return suitable
+
+
+def require_serving_gpus(target: Target, executor: Executor, fix: str, *, must_compile: bool) -> None:
+    """Compiling takes one GPU. This refuses, before that, a host on which the result could not be started."""
+    if not target.serving_gpus:
+        return
+    compiles_on_one = must_compile and target.toolchain.builds_on_gpu
+    try:
+        with scratch_folder() as folder:
+            count = sum(map(target.gpu.is_like, visible_gpus(Workspace(executor, Path(folder), gpu=True))))
+    except Refused:
+        if compiles_on_one:
+            raise
+        count = 0
+    # With none that suits, compiling is what can't be done, and it has the better advice.
+    if count < target.serving_gpus and (count or not compiles_on_one):
+        needs = f"{target.serving_gpus} x {target.gpu.name}"
+        raise Refused(f"verifying {target.recipe.name} needs {needs}, and this host has {count}", fix)
+
+
+def check_room(plan: Plan, workspace: Workspace) -> None:
+    memory = plan.accepted.memory
+    written = sum(path.lstat().st_size for path in workspace.folder.rglob("*"))
+    # Every step writes about the engine's size: the checkpoint, and then the engine itself.
+    needed = memory.engine_all_ranks * len(plan.accepted.steps) - written
+    if (free := shutil.disk_usage(workspace.folder).free) < needed:
+        raise disk_full(f"{workspace.folder} has {size_text(free)} free, and compiling needs {size_text(needed)}")
+    if (present := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")) < memory.build_host_memory:
+        warn(
+            f"this host has {size_text(present)} of memory, and the build may need "
+            f"{size_text(memory.build_host_memory)}; add swap if it is killed"
+        )

@@ -1,0 +1,67 @@
+"""The `weights` and `engine` stages."""
+
+import argparse
+import json
+from pathlib import Path
+
+from trtbake.bake import host
+from trtbake.bake.compilation import Compilation, compiled_by
+from trtbake.bake.engine import calibration_file, preflight
+from trtbake.bake.libraries import libraries_for
+from trtbake.compiler.local import LocalExecutor
+from trtbake.compiler.workspace import Workspace, platform_of
+from trtbake.files import cache_root, fresh_folder, link_tree
+from trtbake.plan.plan import Plan
+from trtbake.plan.resolve import accepted_plans
+from trtbake.recipe import catalogue, lock
+from trtbake.recipe.gpus import AUTO
+from trtbake.recipe.pinning import PinResolver
+from trtbake.toolchains.choice import toolchain_for
+
+NO_GPU_FIX = (
+    "Plain `docker build` gives its steps no GPU. Use trtbake's `build {name}`, which compiles in a container "
+    "that has one, or `buildah build --device nvidia.com/gpu=all`."
+)
+
+
+def _prepare(recipe_file: str, gpu: str, base: str) -> tuple[Plan, LocalExecutor]:
+    loaded = catalogue.load(Path(recipe_file))
+    (recipe,) = loaded.recipes.values()
+    identity = base.rpartition("@")[2]
+    executor = LocalExecutor(name=base, identity=identity, no_gpu_fix=NO_GPU_FIX.format(name=recipe.name))
+    if toolchain_for(recipe.changed({"gpu": gpu})).builds_on_gpu:
+        host.visible_gpus(Workspace(executor, fresh_folder(cache_root() / "tmp" / "gpu")))
+    resolver = PinResolver(recipe, lock.read(loaded.lock_path)[recipe.name], thorough=True, lock_path=loaded.lock_path)
+    (plan,) = accepted_plans(resolver, None if gpu == AUTO else gpu)
+    return compiled_by(plan, executor), executor
+
+
+def fetch(recipe_file: str, gpu: str, base: str) -> None:
+    """Get all that compiling needs, so that the next stage needs no network and no secret."""
+    plan, executor = _prepare(recipe_file, gpu, base)
+    preflight(plan, executor)
+    target = plan.target
+    libraries_for(target.toolchain, platform_of(executor))
+    target.model.paths(target.file_names)
+    calibration_file(plan)
+    (cache_root() / "arguments.json").write_text(json.dumps([recipe_file, gpu, base]))
+
+
+def compile_bundle(output: Path) -> None:
+    plan, executor = _prepare(*json.loads((cache_root() / "arguments.json").read_text()))
+    link_tree(Compilation(plan, executor).bundle_to_serve_there(), output)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    stages = parser.add_subparsers(dest="stage", required=True)
+    fetching = stages.add_parser("fetch")
+    fetching.add_argument("recipe")
+    fetching.add_argument("--gpu", required=True)
+    fetching.add_argument("--base", required=True)
+    stages.add_parser("compile").add_argument("output", type=Path)
+    arguments = parser.parse_args()
+    if arguments.stage == "fetch":
+        fetch(arguments.recipe, arguments.gpu, arguments.base)
+    else:
+        compile_bundle(arguments.output)

@@ -1,1 +1,0 @@
-"""The bundle: everything under /opt/trtbake in an image."""

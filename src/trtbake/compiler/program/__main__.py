@@ -1,0 +1,16 @@
+"""`python3 program run COMMAND...` runs one tool. `python3 program task NAME` answers request.json."""
+
+import os
+import sys
+
+# Links are not resolved: the folder above them holds trtbake's two packages and nothing else.
+sys.path[0] = os.path.abspath(f"{sys.path[0]}/../../..")  # noqa: PTH100
+
+if sys.argv[1] == "run":
+    from trtbake.compiler.program.runner import run
+
+    sys.exit(run(sys.argv[2:]))
+else:
+    from trtbake.compiler.program.tasks import answer
+
+    answer(sys.argv[2])

@@ -1,1 +1,0 @@
-"""Compile an engine, or find it in the cache."""

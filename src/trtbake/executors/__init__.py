@@ -1,1 +1,0 @@
-"""An executor decides where the compile program runs."""

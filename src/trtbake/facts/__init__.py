@@ -1,1 +1,0 @@
-"""Tables of GPUs, releases, architectures and quantization methods."""

@@ -1,0 +1,103 @@
+"""Decide which files of a bundle go into which layer, and where a file is cut."""
+
+import os
+import tarfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from trtbake.plan.parts import ENGINE, OWN_LAYER_BYTES, PIECES, layers_for_each_file, piece_sizes, room_in
+from trtbake_server.manifest import ROOT
+
+END_OF_ARCHIVE = 2 * tarfile.BLOCKSIZE
+
+
+@dataclass(frozen=True)
+class Member:
+    """A tar entry. Its bytes are `size` from `offset` of the file `source`, or `source` itself. None is a folder."""
+
+    path: PurePosixPath
+    source: Path | bytes | None = None
+    size: int = 0
+    mode: int = 0o755
+    offset: int = 0
+
+    @cached_property
+    def header(self) -> bytes:
+        """With no time and no owner, so that the same files give the same bytes on any machine."""
+        entry = tarfile.TarInfo(str(self.path).lstrip("/"))
+        entry.type = tarfile.DIRTYPE if self.source is None else tarfile.REGTYPE
+        entry.size, entry.mode = self.size, self.mode
+        return entry.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape")
+
+    @property
+    def padding(self) -> int:
+        return -self.size % tarfile.BLOCKSIZE
+
+    @property
+    def archived_size(self) -> int:
+        return len(self.header) + self.size + self.padding
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What one layer holds."""
+
+    part: str
+    members: tuple[Member, ...]
+    # For a piece: the path of its file within the engine folder.
+    piece_of: str | None = None
+
+    @cached_property
+    def size(self) -> int:
+        return sum(member.archived_size for member in self.members) + END_OF_ARCHIVE
+
+
+def contents_of(part: str, members: Iterable[Member], piece_of: str | None = None) -> Contents:
+    """The members after their folders, since runtimes differ in the mode that they give an unnamed one."""
+    listed: dict[PurePosixPath, Member] = {}
+    for member in members:
+        if member.path.parent not in listed:
+            for folder in reversed(member.path.parents[:-1]):
+                listed.setdefault(folder, Member(folder))
+        listed.setdefault(member.path, member)
+    return Contents(part, tuple(listed.values()), piece_of)
+
+
+def lay_out(bundle: Path, part: str, limit: int, base_layers: int) -> list[Contents]:
+    """The layers of one part of the bundle."""
+    members, room = list(_walk(bundle / part, PurePosixPath(ROOT, part))), room_in(limit)
+    large = [member for member in members if part == ENGINE and member.size > min(room, OWN_LAYER_BYTES)]
+    groups: list[list[Member]] = [[]]
+    used = 0
+    for member in (member for member in members if member not in large):
+        if used + member.archived_size > room and groups[-1]:
+            groups.append([])
+            used = 0
+        groups[-1].append(member)
+        used += member.archived_size
+    layers = [contents_of(part, group) for group in groups]
+    most_pieces = layers_for_each_file(len(large) or 1, base_layers)
+    return [*(layer for member in large for layer in _large_file(member, limit, most_pieces)), *layers]
+
+
+def _large_file(member: Member, limit: int, most_pieces: int) -> Iterator[Contents]:
+    if len(sizes := piece_sizes(member.size, limit, most_pieces)) == 1:
+        yield contents_of(ENGINE, [member])
+        return
+    name, offset = member.path.relative_to(PurePosixPath(ROOT, ENGINE)), 0
+    for number, size in enumerate(sizes):
+        piece = replace(member, path=PurePosixPath(ROOT, PIECES, f"{name}.{number:03}"), size=size, offset=offset)
+        yield contents_of(PIECES, [piece], str(name))
+        offset += size
+
+
+def _walk(source: Path, path: PurePosixPath) -> Iterator[Member]:
+    if not source.is_dir():
+        status = source.stat()
+        yield Member(path, source, status.st_size, 0o755 if status.st_mode & 0o100 else 0o644)
+        return
+    yield Member(path)
+    for name in sorted(entry.name for entry in os.scandir(source)):
+        yield from _walk(source / name, path / name)

@@ -1,0 +1,1 @@
+"""Registries, OCI folders and the Docker engine."""

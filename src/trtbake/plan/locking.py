@@ -1,0 +1,54 @@
+"""Bring models.lock up to date."""
+
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from trtbake.errors import TrtbakeError
+from trtbake.model.model import open_model
+from trtbake.model.snapshot import BadModel
+from trtbake.plan.resolve import base_images
+from trtbake.recipe import lock
+from trtbake.recipe.gpus import GPUS
+from trtbake.recipe.lock import Pins
+from trtbake.recipe.pinning import PinResolver, blame
+from trtbake.toolchains.choice import toolchain_for
+from trtbake.toolchains.design import Target
+
+
+def lock_entry(resolver: PinResolver, *, update: bool) -> list[TrtbakeError]:
+    """Pin all that can be resolved, and return what can't. A part that fails keeps its old pin."""
+    failures: list[TrtbakeError] = []
+    recipe, old = resolver.recipe, resolver.pins
+    resolver.update = update
+
+    def attempt(key: str, resolve: Callable[[], object]) -> None:
+        try:
+            resolve()
+        except BadModel as error:
+            failures.append(blame(recipe, key, error))
+        except TrtbakeError as error:
+            failures.append(error)
+
+    def model_and_calibration() -> None:
+        # Whether a recipe calibrates does not depend on the GPU.
+        model = open_model(resolver.model(), recipe.folder)
+        target = Target(recipe, next(iter(GPUS.values())), model, toolchain_for(recipe))
+        if asked := target.toolchain.calibration(target):
+            attempt("calibration", lambda: resolver.calibration(asked))
+        else:
+            resolver.keep(calibration=None)
+
+    def images() -> None:
+        names = base_images(recipe)
+        resolver.keep(images={name: digest for name, digest in old.images.items() if name in names})
+        for name in names:
+            resolver.image_digest(name)
+
+    attempt("source", model_and_calibration)
+    attempt("base_image", images)
+    return failures
+
+
+def drop_others(path: Path, names: Collection[str]) -> None:
+    for name in lock.read(path).keys() - set(names):
+        lock.store(path, name, Pins())

@@ -1,0 +1,42 @@
+"""The parts of a bundle, and the pieces that a large engine file is cut into."""
+
+from trtbake.errors import Refused
+from trtbake.files import size_text
+from trtbake.oci.limits import MOST_LAYERS
+
+# What the engine's cache entry gives a bundle as it stands.
+ENTRY_PARTS = ("engine", "tokenizer", "licenses")
+# The rest of the entry, such as the unfilled templates. With it an image can give the whole entry back.
+COMPILED = "compiled"
+# The bundle's parts, from the most stable to the most volatile. Each becomes a layer.
+PARTS = ("lib", *ENTRY_PARTS, COMPILED, "entrypoint", "repository", "manifest.json")
+ENGINE = "engine"
+# The folder of the bundle that holds the pieces of engine files.
+PIECES = "parts"
+# Small pieces travel side by side, and a broken transfer repeats little.
+USUAL_PIECE = 2 << 30
+# Past this many, pieces grow instead. It leaves a few layers for images that are built on ours.
+USUAL_ENGINE_LAYERS = 32
+SMALLEST_LIMIT = 1_000_000
+# An engine file of this size gets a layer of its own, so that ranks are pushed and pulled side by side.
+OWN_LAYER_BYTES = 64 << 20
+
+
+def room_in(limit: int) -> int:
+    """What is left of a layer after tar's headers, and zstd's framing of data that won't compress."""
+    if limit < SMALLEST_LIMIT:
+        raise Refused(f"a `max_layer_size` of {size_text(limit)} is too small", "Give it a unit, as in 10GB.")
+    return limit - limit // 8192 - 16384
+
+
+def layers_for_each_file(files: int, base_layers: int) -> int:
+    """The most pieces that a large engine file should have, where the limit on their size leaves a choice."""
+    return min(USUAL_ENGINE_LAYERS, MOST_LAYERS - base_layers - len(PARTS)) // files
+
+
+def piece_sizes(size: int, limit: int, most_pieces: int = USUAL_ENGINE_LAYERS) -> list[int]:
+    """Even pieces, or the whole where that fits. Only `limit` makes them more than `most_pieces`."""
+    if size <= (room := room_in(limit)):
+        return [size]
+    count = max(-(-size // room), min(-(-size // USUAL_PIECE), most_pieces))
+    return [size // count + (index < size % count) for index in range(count)]

@@ -1,1 +1,0 @@
-"""What an image says about itself: labels, provenance, SBOM, verify report and signature."""

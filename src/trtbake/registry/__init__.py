@@ -1,1 +1,0 @@
-"""Talk to container registries, with no Docker daemon."""

@@ -1,0 +1,85 @@
+"""What a Job is given in its ConfigMap: this copy of trtbake, and a catalogue of one entry."""
+
+import base64
+import io
+import os
+import tarfile
+from functools import cache
+from pathlib import Path, PurePosixPath
+
+from ruamel.yaml import YAML
+
+from trtbake import assets
+from trtbake.deploy.documents import YamlObject, yaml_text
+from trtbake.errors import Refused, TrtbakeError
+from trtbake.image import render
+from trtbake.recipe import lock
+from trtbake.recipe.pinning import PinResolver
+from trtbake.ship.cluster.choices import Volume
+
+VOLUME_ROOT = PurePosixPath("/volume")
+# The API server's limit for a ConfigMap.
+MOST_BYTES = 1 << 20
+
+
+@cache
+def _own_code() -> bytes:
+    """Another version of trtbake might make another image, under another tag."""
+    files = {
+        f"{package.name}/{path.relative_to(package)}": path
+        for package in (assets.PACKAGE, assets.SERVER_PACKAGE)
+        for path in assets.source_files(package)
+    }
+    files["trtbake/image/Dockerfile.j2"] = assets.dockerfile_template()
+    content = io.BytesIO()
+    with tarfile.open(fileobj=content, mode="w:xz") as archive:
+        for name, path in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = path.stat().st_size
+            archive.addfile(member, io.BytesIO(path.read_bytes()))
+    return content.getvalue()
+
+
+def mount_path(volume: Volume) -> PurePosixPath:
+    """It ends in the folder's own name, which an image records if the folder is the model."""
+    return VOLUME_ROOT / Path(os.path.normpath(volume.folder)).name
+
+
+def _on_volume(name: str, path: Path, volume: Volume | None) -> str:
+    # A link under the folder stays a path under it. Failing that, both may be reached through links.
+    for settle in (os.path.normpath, os.path.realpath):
+        if volume and (inside := Path(settle(path))).is_relative_to(root := settle(volume.folder)):
+            return str(mount_path(volume) / inside.relative_to(root))
+    raise Refused(
+        f"{name} needs {path}, which a Job can't read on this machine",
+        f"Copy it to a PersistentVolumeClaim, and add --volume CLAIM:{path.parent}.",
+    )
+
+
+def _catalogue(resolver: PinResolver, volume: Volume | None) -> dict[str, str]:
+    """The lock has every file's hash, so a Job whose volume holds other files than this machine stops."""
+    recipe, pins = resolver.recipe, resolver.pins
+    content = YAML(typ="safe", pure=True).load(render.image_files(resolver)["recipe.yaml"])
+    entry = content["models"][recipe.name]
+    if recipe.folder and pins.model:
+        entry["source"] = _on_volume(recipe.name, recipe.folder, volume)
+        pins = pins.model_copy(update={"model": pins.model.model_copy(update={"source": entry["source"]})})
+    if (asked := recipe.settings.calibration) and (path := recipe.local_path(asked.source)):
+        source = _on_volume(recipe.name, path, volume)
+        entry["calibration"] |= {"source": source, "subset": asked.subset}
+        moved = pins.calibration and pins.calibration.model_copy(update={"source": source})
+        pins = pins.model_copy(update={"calibration": moved})
+    return {
+        "models.yaml": yaml_text([content | {"registry": recipe.registry}]),
+        "models.lock": lock.text_of({recipe.name: pins}),
+    }
+
+
+def config_fields(resolver: PinResolver, volume: Volume | None) -> YamlObject:
+    texts = {"start.py": Path(__file__).with_name("start.py").read_text(), **_catalogue(resolver, volume)}
+    if (size := len(_own_code()) + sum(len(text.encode()) for text in texts.values())) > MOST_BYTES:
+        raise TrtbakeError(
+            f"trtbake and the entry {resolver.recipe.name} take {size} bytes, and a ConfigMap holds {MOST_BYTES}",
+            f"Remove what is not trtbake's own from {assets.PACKAGE}.",
+        )
+    return {"data": texts, "binaryData": {"trtbake.tar.xz": base64.b64encode(_own_code()).decode()}}

@@ -1,0 +1,103 @@
+"""What a toolchain is given, and what it makes of that."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from trtbake.compiler.executor import Step
+from trtbake.model.model import Model
+from trtbake.model.shape import Shape
+from trtbake.recipe.catalogue import Recipe
+from trtbake.recipe.gpus import Gpu
+from trtbake.recipe.schema import Calibration, Settings
+
+if TYPE_CHECKING:
+    from trtbake.toolchains.interface import Toolchain
+
+
+@dataclass(frozen=True)
+class Target:
+    """One model for one kind of GPU."""
+
+    recipe: Recipe
+    gpu: Gpu
+    model: Model
+    toolchain: "Toolchain"
+
+    @property
+    def settings(self) -> Settings:
+        return self.recipe.settings
+
+    @property
+    def shape(self) -> Shape:
+        return self.model.shape
+
+    @property
+    def ranks(self) -> int:
+        return self.settings.tensor_parallel * self.settings.pipeline_parallel
+
+    @property
+    def serving_gpus(self) -> int:
+        return self.ranks if self.toolchain.serves_on_gpu else 0
+
+    @property
+    def release(self) -> str:
+        return self.toolchain.release(self.settings)
+
+    @property
+    def runs_remote_code(self) -> bool:
+        return self.settings.trust_remote_code and self.model.has_remote_code
+
+    @property
+    def file_names(self) -> list[str]:
+        return self.model.file_names(with_code=self.runs_remote_code)
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_batch_size: int
+    max_seq_len: int
+    max_num_tokens: int
+
+
+@dataclass(frozen=True)
+class Precision:
+    dtype: str
+    quantization: str | None = None
+    kv_cache_dtype: str | None = None
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Bytes on the fullest GPU, unless a name says otherwise."""
+
+    capacity: int
+    weights: int
+    activations: int
+    overhead: int
+    kv_cache: int
+    kv_cache_tokens: int
+    kv_bytes_per_token_all_ranks: int
+    engine_all_ranks: int
+    build_host_memory: int
+    build_disk: int
+
+
+@dataclass(frozen=True)
+class EngineDesign:
+    """What a toolchain makes of a target that it accepts."""
+
+    precision: Precision
+    limits: Limits
+    max_prompt_tokens: int
+    memory: Memory
+    base_image_bytes: int
+    # Assumed until the base's manifest is read.
+    base_layers: int
+    steps: tuple[Step, ...]
+    triton_parameters: Mapping[str, str]
+    # How well the tools that the steps call are known.
+    evidence: str
+    calibration: Calibration | None = None
+    # Whatever shapes the engine besides the base image, the files and the commands.
+    other_inputs: Mapping[str, object] = field(default_factory=dict)
