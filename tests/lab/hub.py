@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -26,6 +26,14 @@ def _describe(name, content):
     return {"rfilename": name, "size": len(content), "blobId": git_id, "lfs": lfs}
 
 
+def _part(wanted, headers, content):
+    """The answer to a Range header. One that reaches past the end gets what there is."""
+    first, last = re.fullmatch(r"bytes=(\d+)-(\d*)", wanted).groups()
+    if not (part := content[int(first) : int(last) + 1 if last else None]):
+        return 416, {"Content-Range": f"bytes */{len(content)}"}, b""
+    return 206, {**headers, "Content-Range": f"bytes {first}-{int(first) + len(part) - 1}/{len(content)}"}, part
+
+
 @dataclass
 class Hub:
     url: str = ""
@@ -37,21 +45,18 @@ class Hub:
     faults: list = field(default_factory=list)
     # File names whose content is changed on the way out.
     corrupted: set = field(default_factory=set)
+    # Some mirrors answer a request for a part of a file with all of it.
+    serves_ranges: bool = True
     requests: list = field(default_factory=list)
+    # File names: of those that were asked for whole, and with the Range header of those that were asked for in part.
+    downloads: list = field(default_factory=list)
+    ranges: list = field(default_factory=list)
 
     def publish(self, name, folder):
         files = {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
         commit = hashlib.sha1(repr(sorted(files.items())).encode()).hexdigest()
         self.repositories.setdefault(name, {})[commit] = files
         return commit
-
-    @property
-    def downloads(self):
-        return [
-            path.split("/resolve/")[1].partition("/")[2]
-            for verb, path in self.requests
-            if verb == "GET" and "/resolve/" in path
-        ]
 
     def answer(self, path, token):
         """Status, headers and body."""
@@ -87,13 +92,20 @@ def running_hub():
         def do_GET(self):
             path = unquote(urlsplit(self.path).path)
             hub.requests.append((self.command, path))
+            wanted = self.headers["Range"]
+            if self.command == "GET" and (file := path.partition("/resolve/")[2].partition("/")[2]):
+                hub.ranges.append((file, wanted)) if wanted else hub.downloads.append(file)
             status, headers, body = hub.answer(path, self.headers.get("Authorization", "").removeprefix("Bearer "))
+            if status == 200 and wanted and hub.serves_ranges:
+                status, headers, body = _part(wanted, headers, body)
             self.send_response(status)
             for name, value in {**headers, "Content-Length": str(len(body))}.items():
                 self.send_header(name, value)
             self.end_headers()
             if self.command == "GET":
-                self.wfile.write(body)
+                # A client may hang up once it has read enough.
+                with suppress(ConnectionError):
+                    self.wfile.write(body)
 
         do_HEAD = do_GET
 
