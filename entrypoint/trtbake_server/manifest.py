@@ -59,6 +59,8 @@ class Manifest:
     default_max_tokens: int
     streaming: bool
     guided_decoding: bool
+    # Where chat answers have a model's reasoning: "inline" or "separate".
+    reasoning: str = "inline"
     weights_bytes_per_gpu: int
     # Activations and overhead, as the plan estimated them.
     runtime_bytes_per_gpu: int
