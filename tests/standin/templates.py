@@ -116,19 +116,28 @@ def _postprocessing(contract):
 
 def _tensorrt_llm(contract):
     yield from ('backend: "${triton_backend}"', DECOUPLED, QUEUE, _instances(1))
-    scalars = {**_settings(contract), "end_id": "INT32", "pad_id": "INT32", "stop": "BOOL"}
+    statistics = "return_kv_cache_reuse_stats" if contract == "25.01" else "return_perf_metrics"
+    scalars = {**_settings(contract), "end_id": "INT32", "pad_id": "INT32"}
+    scalars |= dict.fromkeys(("stop", "return_log_probs", statistics), "BOOL")
     yield from _tensors(
         "input",
         "input_ids INT32 -1 optional ragged",
         *(f"{name} INT32 1 scalar" for name in ("input_lengths", "request_output_len")),
         *(f"{kind}_words_list INT32 2,-1 optional ragged" for kind in ("bad", "stop")),
+        "embedding_bias FP32 -1 optional ragged",
         *(f"{ENGINE_NAMES.get(name, name)} {kind} 1 optional scalar" for name, kind in scalars.items()),
         *(f"{name} STRING 1 optional ragged" for name in _guides(contract)),
         "encoder_input_features ${encoder_input_features_data_type} -1,-1 optional ragged",
         f"{_prompt_table(contract)} ragged",
     )
-    blocks = "kv_cache_alloc_total_blocks INT32 1"
-    yield from _tensors("output", "output_ids INT32 -1,-1", "sequence_length INT32 -1", LOGITS, blocks)
+    yield from _tensors(
+        "output",
+        "output_ids INT32 -1,-1",
+        "sequence_length INT32 -1",
+        "output_log_probs FP32 -1,-1",
+        LOGITS,
+        *(f"kv_cache_{kind}_blocks INT32 1" for kind in ("alloc_new", "reused", "alloc_total")),
+    )
     yield from _parameters(
         ENGINE_PARAMETERS + ("" if contract == "25.01" else LATER_ENGINE_PARAMETERS),
         gpt_model_type="${batching_strategy}",

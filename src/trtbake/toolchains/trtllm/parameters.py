@@ -14,6 +14,8 @@ ADJUSTABLE = {
     "batch_scheduler_policy": "guaranteed_no_evict",
     "skip_special_tokens": "true",
     "accumulate_tokens": "false",
+    # The backend's default scales them to the top k tokens, which makes every greedy one 0.
+    "normalize_log_probs": "false",
 }
 GUIDED_DECODING = {
     "guided_decoding_backend": "xgrammar",
