@@ -16,9 +16,6 @@ import grpc
 from server import NAME, Server
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
-from trtbake_server.gateway.engine import Generation, TritonModel
-from trtbake_server.gateway.rpc import Channel
-
 TEXT = re.compile(rb'"text":"([ \d]*)"')
 LAST_CHUNK = b"\r\n0\r\n\r\n"
 
@@ -75,21 +72,6 @@ async def grpcio(server: Server, clients: int) -> AsyncIterator[Ask]:
         stub = service_pb2_grpc.GRPCInferenceServiceStub(channel)
         await channel.channel_ready()
         yield ask
-
-
-@asynccontextmanager
-async def own_grpc(server: Server, clients: int) -> AsyncIterator[Ask]:
-    """Bare gRPC through the gateway's own client, which is the harder baseline."""
-
-    async def ask(prompt: list[int], length: int) -> Answer:
-        answer = Answer()
-        await engine.generate(Generation(prompt, length, (), {}), answer)
-        return answer
-
-    engine = TritonModel(Channel("127.0.0.1", server.ports["grpc"], {}))
-    await engine.wait_until_loaded()
-    yield ask
-    engine.close()
 
 
 class _KeptConnection(asyncio.Protocol):

@@ -8,7 +8,6 @@ import asyncio
 import gc
 import os
 import random
-import shutil
 import statistics
 import sys
 import time
@@ -22,10 +21,9 @@ import clients
 import clock
 import psutil
 import uvloop
-import wire
 from server import Server, running
 
-ROUTES = {"grpcio": clients.grpcio, "own gRPC client": clients.own_grpc, "gateway": clients.gateway}
+ROUTES = {"grpcio": clients.grpcio, "gateway": clients.gateway}
 PROMPT = list(range(1000, 1127))
 H100_TOKENS_PER_SECOND = 28_000
 NAP_SECONDS = 0.0005
@@ -132,16 +130,6 @@ async def compare(server: Server, load: Load, routes: list[str], repeats: int) -
         print(load, route, *cells, sep=" | ", flush=True)
 
 
-async def holding(server: Server, load: Load, repeats: int) -> None:
-    """Apart from the comparison, since capturing costs CPU time."""
-    sent, delays = 0, wire.Delays()
-    for _ in range(repeats):
-        with wire.captured(server, delays):
-            sent += len((await measure(server, "gateway", load)).ages)
-    counts = (f"{count:,}" for count in (sent, len(delays.held), sum(held > 10 for held in delays.held)))
-    print(load, *counts, spread(delays.held), f"{statistics.median(delays.added_to_first):.2f}", sep=" | ", flush=True)
-
-
 async def memory(server: Server, requests: int) -> None:
     async def client(ask: clients.Ask, numbers: range) -> None:
         for _ in numbers:
@@ -163,10 +151,6 @@ async def main(server: Server, options: argparse.Namespace) -> None:
     print(COLUMNS)
     for load in loads if options.routes else ():
         await compare(server, load, options.routes, options.repeats)
-    if options.capture:
-        print(HOLD_COLUMNS)
-        for load in loads:
-            await holding(server, load, options.repeats)
     if options.requests:
         await memory(server, options.requests)
 
@@ -183,11 +167,8 @@ if __name__ == "__main__":
     parser.add_argument("--all-at-once", action="store_true", help="start all clients in the same instant")
     parser.add_argument("--workers", type=int, default=min(2, max(len(os.sched_getaffinity(0)) // 2, 1)))
     parser.add_argument("--share-cores", action="store_true", help="let the gateway compete with Triton and clients")
-    parser.add_argument("--capture", action=argparse.BooleanOptionalAction, default=True, help="time the holding")
     parser.add_argument("--requests", type=int, default=20_000, help="for the test of memory")
     arguments = parser.parse_args()
-    if arguments.capture and not shutil.which("tcpdump"):
-        parser.error("tcpdump is not installed. Install it, or add --no-capture.")
     # A collection would stop the clients' clock-watching, and count against the server.
     gc.disable()
     with running(arguments.workers, share_cores=arguments.share_cores) as started_server:

@@ -11,13 +11,12 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from trtbake_server.gateway import metrics
 from trtbake_server.gateway.admission import Admission
-from trtbake_server.gateway.completions import CLIENT_LEFT, Completions
-from trtbake_server.gateway.engine import Collector, Generation
 from trtbake_server.gateway.errors import ApiError
 from trtbake_server.gateway.forwarding import Forwarder
+from trtbake_server.gateway.generation import Generation
 from trtbake_server.gateway.jobs import RequestPreparer
+from trtbake_server.gateway.serving import CLIENT_LEFT, Completions
 from trtbake_server.gateway.token_metrics import TokenMetrics
-from trtbake_server.gateway.turns import Turns
 from trtbake_server.settings import Settings
 
 OPEN_PATHS = {"/health/ready", "/health/live", "/metrics", "/v2/health/ready", "/v2/health/live"}
@@ -63,9 +62,8 @@ def application(
     admission: Admission,
     forwarder: Forwarder,
     tokens: TokenMetrics,
-    turns: Turns,
 ) -> web.Application:
-    completions, started = Completions(jobs, admission, tokens, turns), int(time.time())
+    completions, started = Completions(jobs, admission, tokens), int(time.time())
 
     def card(name: str) -> dict[str, object]:
         length = jobs.manifest.max_seq_len
@@ -89,8 +87,8 @@ def application(
         """Ranks that have fallen out of step are alive and ready, and only a generation shows it."""
         one_token = Generation(jobs.vocabulary.encode_prompt("Hello"), 1, (), {})
         async with admission.request():
-            await jobs.engine.generate(one_token, answer := Collector())
-        return web.Response(text=f"generated {len(answer.tokens)} token\n")
+            count = sum([len(step.tokens) async for step in jobs.engine.generate(one_token)])
+        return web.Response(text=f"generated {count} token\n")
 
     async def scrape(_: web.Request) -> web.Response:
         body = await asyncio.to_thread(metrics.of_all_workers, tokens)
@@ -99,7 +97,7 @@ def application(
     async def upstream_connections(_: web.Application) -> AsyncIterator[None]:
         yield
         # Triton doesn't stop while a connection is open.
-        jobs.engine.close()
+        await jobs.engine.close()
         await forwarder.close()
 
     app = web.Application(middlewares=[_guard(settings)], client_max_size=settings.max_body_bytes)

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trtbake_server.gateway import conversation, schema, tool_calls
-from trtbake_server.gateway.engine import Generation, Setting, TritonModel
+from trtbake_server.gateway.engine import TritonModel
 from trtbake_server.gateway.errors import ApiError, invalid, unsupported
+from trtbake_server.gateway.generation import Generation, Setting
 from trtbake_server.gateway.vocabulary import Vocabulary
 from trtbake_server.manifest import Manifest
 

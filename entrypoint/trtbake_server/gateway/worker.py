@@ -18,14 +18,13 @@ from trtbake_server.gateway.application import application
 from trtbake_server.gateway.engine import TritonModel
 from trtbake_server.gateway.forwarding import Forwarder
 from trtbake_server.gateway.jobs import RequestPreparer
-from trtbake_server.gateway.rpc import Channel
+from trtbake_server.gateway.template import read_json
 from trtbake_server.gateway.token_metrics import TokenMetrics
-from trtbake_server.gateway.turns import Turns, listen
 from trtbake_server.gateway.vocabulary import Vocabulary
 from trtbake_server.settings import Settings
 from trtbake_server.shared_state import SharedState
 from trtbake_server.triton import TOKEN_HEADER
-from trtbake_server.workers import Assignment
+from trtbake_server.workers import BACKLOG, Assignment
 
 # For interrupted requests to tell their clients.
 LAST_WORDS_SECONDS = 0.5
@@ -49,29 +48,25 @@ async def _serve(root: Path, assignment: Assignment) -> None:
     state, vocabulary = SharedState(Path(assignment.state)), Vocabulary(root / "tokenizer")
     if vocabulary.template.defect and assignment.index == 0:
         logging.getLogger(__name__).info("%s Only /v1/completions will answer.", vocabulary.template.defect)
-    engine = TritonModel(
-        Channel(settings.own_address, settings.grpc_port, {f"triton-grpc-protocol-{TOKEN_HEADER}": token})
-    )
+    engine = TritonModel(settings.own_address, settings.grpc_port, {f"triton-grpc-protocol-{TOKEN_HEADER}": token})
     admission = Admission(state, assignment.index, record.max_batch_size + settings.max_queue)
     jobs = RequestPreparer(record, vocabulary, engine, settings.default_max_tokens or record.default_max_tokens)
     forwarder = Forwarder(settings.own_address, settings.http_port, {TOKEN_HEADER: token}, admission)
-    turns = Turns()
     runner = web.AppRunner(
-        application(settings, jobs, admission, forwarder, TokenMetrics(state.path.parent), turns),
+        application(settings, jobs, admission, forwarder, TokenMetrics(state.path.parent)),
         handler_cancellation=True,
         shutdown_timeout=LAST_WORDS_SECONDS,
         access_log=logging.getLogger("access") if settings.log_level == "debug" else None,
     )
     await runner.setup()
-    assert runner.server
-    server = await listen(runner.server, socket.socket(fileno=assignment.listener), turns)
+    await web.SockSite(runner, socket.socket(fileno=assignment.listener), backlog=BACKLOG).start()
     # What exists by now stays for good. Left to the collector, it would make for pauses of many tokens.
     gc.collect()
     gc.freeze()
     gc.set_threshold(NEW_OBJECTS_PER_COLLECTION)
 
     async def report_loaded() -> None:
-        await engine.wait_until_loaded()
+        await engine.wait_until_loaded(vocabulary.size, read_json(root / "engine" / "config.json"))
         state.mark_loaded(assignment.index)
 
     stopped = asyncio.Event()
@@ -81,5 +76,4 @@ async def _serve(root: Path, assignment: Assignment) -> None:
         await stopped.wait()
         loading.cancel()
     admission.interrupt_all()
-    server.close()
     await runner.cleanup()

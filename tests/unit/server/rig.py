@@ -3,7 +3,6 @@
 import asyncio
 import os
 import re
-import socket
 import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -25,9 +24,7 @@ from trtbake_server.gateway.application import application
 from trtbake_server.gateway.engine import TritonModel
 from trtbake_server.gateway.forwarding import Forwarder
 from trtbake_server.gateway.jobs import RequestPreparer
-from trtbake_server.gateway.rpc import Channel
 from trtbake_server.gateway.token_metrics import TokenMetrics
-from trtbake_server.gateway.turns import Turns, listen
 from trtbake_server.gateway.vocabulary import Vocabulary
 from trtbake_server.settings import Settings
 from trtbake_server.shared_state import Phase, SharedState
@@ -108,20 +105,21 @@ def gateway(folder, *, inputs=None, settings=None, **manifest_changes):
     state.enter(Phase.SERVING)
 
     async def start(port):
-        engine, admission = (TritonModel(Channel("127.0.0.1", port, {})), Admission(state, 0, 4 + settings.max_queue))
-        await engine.wait_until_loaded()
+        engine, admission = (TritonModel("127.0.0.1", port, {}), Admission(state, 0, 4 + settings.max_queue))
+        await engine.wait_until_loaded(vocabulary.size, {})
         jobs, forwarder = (
             RequestPreparer(manifest, vocabulary, engine, 1024),
             Forwarder("127.0.0.1", port, {}, admission),
         )
-        app = application(settings, jobs, admission, forwarder, TokenMetrics(shared), turns := Turns())
+        app = application(settings, jobs, admission, forwarder, TokenMetrics(shared))
         await (runner := web.AppRunner(app, handler_cancellation=True)).setup()
-        return runner, await listen(runner.server, socket.create_server(("127.0.0.1", 0)), turns)
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        return runner
 
     with serving(scripted) as port, mock.patch.dict(os.environ, PROMETHEUS_MULTIPROC_DIR=str(shared)):
-        runner, server = loop.run_until_complete(start(port))
+        runner = loop.run_until_complete(start(port))
         (thread := threading.Thread(target=loop.run_forever)).start()
-        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        url = f"http://127.0.0.1:{runner.addresses[0][1]}"
 
         def will_say(text):
             scripted.script = [[token] for token in vocabulary.encode(text)]
@@ -131,7 +129,6 @@ def gateway(folder, *, inputs=None, settings=None, **manifest_changes):
                 parts = {"triton": scripted, "state": state, "vocabulary": vocabulary, "will_say": will_say}
                 yield SimpleNamespace(url=url, client=client, **parts)
         finally:
-            loop.call_soon_threadsafe(server.close)
             asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
             loop.call_soon_threadsafe(loop.stop)
             thread.join()
