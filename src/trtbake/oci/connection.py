@@ -61,8 +61,9 @@ def _origin(url: str) -> tuple[str, str | None, int]:
 
 
 class Connection:
-    def __init__(self, host: str) -> None:
-        self.host = host
+    def __init__(self, host: str, repository: str) -> None:
+        """`repository` chooses among logins, of which Podman keeps one for each namespace."""
+        self.host, self.repository = host, repository
         self.session = requests.Session()
         self.session.mount("https://", trust.TrustingAdapter(host))
         self.session.headers.update({"User-Agent": f"trtbake/{__version__}", "Accept-Encoding": "identity"})
@@ -176,8 +177,10 @@ class Connection:
 
     def _log_in(self, scopes: Scopes) -> tuple[str, float]:
         """An Authorization header, empty if none is granted, and its lifetime."""
-        login, basic = login_for(self.host), ""
-        if login and login.user is not None:
+        login, basic = login_for(self.host, self.repository), ""
+        if login and login.kind == "registrytoken":
+            return f"Bearer {login.secret}", USUAL_TOKEN_SECONDS
+        if login and login.kind == "password":
             basic = f"Basic {base64.b64encode(f'{login.user}:{login.secret}'.encode()).decode()}"
         kind, _, details = self._challenge.partition(" ")
         if kind.lower() != "bearer":
@@ -188,7 +191,7 @@ class Connection:
             raise TrtbakeError(
                 f"{self.host} sends logins to `{realm}`, which has no TLS", "Correct the registry's token realm."
             )
-        if login and login.user is None:
+        if login and login.kind == "identitytoken":
             form = {"grant_type": "refresh_token", "refresh_token": login.secret, "client_id": "trtbake"}
             reply = self._exchange("POST", realm, data={**form, "service": service, "scope": " ".join(scopes)})
         else:

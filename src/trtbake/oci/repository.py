@@ -31,7 +31,7 @@ class Repository(Store):
     def __init__(self, name: str, *, write: bool = False, connection: Connection | None = None) -> None:
         reference = Reference.parse(name)
         self.name, self.host, self.path = name, reference.host, reference.repository
-        self.connection = connection or Connection(self.host)
+        self.connection = connection or Connection(self.host, self.path)
         self.scopes = (f"repository:{self.path}:{'pull,push' if write else 'pull'}",)
         self.action = f"{'push to' if write else 'pull'} {self.path}"
         self.neighbours: list[Repository] = []
@@ -48,7 +48,7 @@ class Repository(Store):
     def _send(self, method: str, url: str, **options: Any) -> requests.Response:
         reply = self.connection.send(method, urljoin(f"/v2/{self.path}/", url), self.scopes, **options)
         if reply.status_code in (401, 403):
-            raise denied(self.host, self.action)
+            raise denied(self.host, self.path, self.action)
         return reply
 
     def _ask(self, what: str, method: str, url: str, **options: Any) -> requests.Response:

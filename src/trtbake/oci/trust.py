@@ -15,7 +15,8 @@ CONNECTIONS = 16
 
 def certificate_folders(host: str) -> list[Path]:
     own = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
-    return [root / "certs.d" / host for root in (Path("/etc/docker"), own)]
+    podmans = Path("/etc/containers"), Path.home() / ".config/containers"
+    return [root / "certs.d" / host for root in (Path("/etc/docker"), own, *podmans)]
 
 
 def private_authorities(host: str) -> list[Path]:
@@ -23,7 +24,7 @@ def private_authorities(host: str) -> list[Path]:
 
 
 class TrustingAdapter(HTTPAdapter):
-    """Adds the system's store, SSL_CERT_FILE and Docker's certs.d to what requests trusts."""
+    """Adds the system's store, SSL_CERT_FILE and Docker's and Podman's certs.d to what requests trusts."""
 
     def __init__(self, host: str) -> None:
         super().__init__(pool_maxsize=CONNECTIONS)
