@@ -34,7 +34,8 @@ def _local_inputs(resolver: PinResolver) -> dict[str, Path]:
     return {place: path for place, path in found.items() if path}
 
 
-def _recipe_text(resolver: PinResolver) -> str:
+def recipe_content(resolver: PinResolver) -> dict[str, Any]:
+    """A catalogue of this one entry."""
     recipe = resolver.recipe
     settings = recipe.settings.model_dump(mode="json", exclude_defaults=True)
     # Stated even at its default, so that the file keeps its meaning if a later trtbake has another.
@@ -54,11 +55,15 @@ def _recipe_text(resolver: PinResolver) -> str:
             }
             for gpu in described
         }
+    return content
+
+
+def _recipe_text(resolver: PinResolver) -> str:
     writer, text = YAML(), io.StringIO()
     writer.indent(sequence=4, offset=2)
     writer.width = 1_000_000
-    writer.dump(content, text)
-    return f"# {recipe.name}: {NOTICE}\n{text.getvalue()}"
+    writer.dump(recipe_content(resolver), text)
+    return f"# {resolver.recipe.name}: {NOTICE}\n{text.getvalue()}"
 
 
 def image_files(resolver: PinResolver, *, bases: list[str] | None = None, with_device: bool = False) -> dict[str, str]:

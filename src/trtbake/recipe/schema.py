@@ -38,6 +38,8 @@ ONE_OR_MANY = WithJsonSchema({"type": ["string", "array"], "items": {"type": "st
 ANY_SCALAR = WithJsonSchema({"type": ["boolean", "number", "string"]})
 
 Text = Annotated[str, BeforeValidator(spellings.text), ANY_SCALAR]
+Line = Annotated[str, BeforeValidator(spellings.line), ANY_SCALAR]
+Passage = Annotated[str, BeforeValidator(spellings.passage), ANY_SCALAR]
 Count = Annotated[int, BeforeValidator(spellings.count), NUMBER_OR_TEXT]
 Fraction = Annotated[float, BeforeValidator(spellings.fraction), NUMBER_OR_TEXT]
 Switch = Annotated[bool, BeforeValidator(spellings.switch)]
@@ -46,7 +48,7 @@ Revision = Annotated[str, BeforeValidator(spellings.revision), NUMBER_OR_TEXT]
 Release = Annotated[str, BeforeValidator(spellings.release), NUMBER_OR_TEXT]
 Image = Annotated[str, BeforeValidator(spellings.image_reference)]
 GpuNames = Annotated[tuple[str, ...], BeforeValidator(spellings.listed(spellings.gpu_name)), ONE_OR_MANY]
-Names = Annotated[tuple[str, ...], BeforeValidator(spellings.listed(spellings.text)), ONE_OR_MANY]
+Names = Annotated[tuple[str, ...], BeforeValidator(spellings.listed(spellings.line)), ONE_OR_MANY]
 Arguments = Annotated[tuple[Text, ...], BeforeValidator(_argument_list)]
 Dtype = Annotated[str | None, BeforeValidator(spellings.one_of(DTYPES, DTYPE_ALIASES)), _suggesting(DTYPES)]
 Quantization = Annotated[
@@ -83,8 +85,8 @@ class Section(BaseModel):
 class Calibration(Section):
     source: Source = Field(description="A Hub data set, or a .jsonl, .json, .csv, .txt or .parquet file.")
     revision: Revision | None = Field(None, description="The data set's branch, tag or commit.")
-    subset: Text | None = Field(None, description="The folder to use, in a data set that has several.")
-    column: Text = Field("text", description="The column that holds the text.")
+    subset: Line | None = Field(None, description="The folder to use, in a data set that has several.")
+    column: Line = Field("text", description="The column that holds the text.")
     samples: Count = Field(512, description="How many rows to use.")
 
 
@@ -95,7 +97,7 @@ class ExtraArguments(Section):
 
 class Check(Section):
     prompt: str = Field(description="What to ask.")
-    contains: Text = Field(description="Text that the answer must hold.")
+    contains: Passage = Field(description="Text that the answer must hold.")
 
 
 CalibrationOrSource = Annotated[
@@ -134,7 +136,7 @@ class Settings(Section):
     trust_remote_code: Switch = Field(False, description="Allow Python code from the model's repository.")
     chat_template: str | None = Field(None, description="A Jinja file or text to use instead of the model's.")
     served_names: Names | None = Field(None, description="Model names in the API. Default: the entry's name.")
-    license: Text | None = Field(None, description="The licence for the labels. Default: the model card's.")
+    license: Line | None = Field(None, description="The licence for the labels. Default: the model card's.")
     base_image: Image | None = Field(None, description="A mirror of the base image.")
     runtime_base_image: Image | None = Field(None, description="The same base with security patches.")
     max_layer_size: Annotated[ByteSize, NUMBER_OR_TEXT] | None = Field(

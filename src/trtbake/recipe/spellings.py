@@ -1,6 +1,7 @@
 """Turn values as people type them into the one spelling that the rest of trtbake sees."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote
@@ -26,11 +27,23 @@ class BadValue(ValueError):
         self.fix = fix
 
 
-def text(value: Any) -> str:
-    """One line of text. Control characters are refused here so that no later format has to escape them."""
+def passage(value: Any) -> str:
+    """Any text, for a value that is only ever written as JSON or YAML."""
     if isinstance(value, dict | list | tuple) or value is None:
         raise BadValue("needs a single value", "Write one value after the colon, with no list or keys.")
-    if not (stripped := str(value).strip()).isprintable():
+    return str(value).strip()
+
+
+def line(value: Any) -> str:
+    """One line in any language. Control characters are refused here so that no later format has to escape them."""
+    if any(unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp") for character in passage(value)):
+        raise BadValue(f"{passage(value)!r} holds a line break or a control character", "Type it again.")
+    return passage(value)
+
+
+def text(value: Any) -> str:
+    """A word that a program reads. An invisible character in it was pasted by mistake."""
+    if not (stripped := passage(value)).isprintable():
         raise BadValue(f"{stripped!r} holds a line break or an invisible character", "Type it again.")
     return stripped
 
@@ -59,8 +72,8 @@ def one_of(choices: Sequence[str], aliases: Mapping[str, str] | None = None) -> 
 
 def count(value: Any) -> int:
     """A positive whole number. `8k` is 8192, as in context lengths."""
-    word = text(value).lower()
-    if re.fullmatch(r"[0-9]{1,3}([, _'][0-9]{3})+", word):
+    word = line(value).lower()
+    if re.fullmatch(r"[0-9]{1,3}([,\s_'][0-9]{3})+", word):
         word = re.sub(r"\D", "", word)
     found = re.fullmatch(r"\+?([0-9]{1,10})(?:\.0{1,2})? ?([km]?)", word)
     number = int(found[1]) * {"": 1, "k": 1024, "m": 1024**2}[found[2]] if found else 0
@@ -121,12 +134,13 @@ def split_hub_url(value: str) -> tuple[str, str | None]:
 
 
 def source(value: Any) -> str:
-    if "://" in (name := text(value)) or not name:
+    if "://" in (name := line(value)) or not name:
         raise BadValue(
             "is neither a Hub id nor a folder",
             "Write it like org/model or ./folder. For a mirror of the Hub, set HF_ENDPOINT.",
         )
-    return name
+    # A folder's name can hold the joiners and spaces of any language, and a Hub id can't.
+    return text(name) if re.fullmatch(HUB_ID, "".join(filter(str.isprintable, name))) else name
 
 
 def registry(value: Any) -> str:

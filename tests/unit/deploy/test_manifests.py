@@ -152,10 +152,10 @@ metadata: {name: llama3-1-8b, annotations: {internal: "true"}}
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (None, "No such file"),
+        (None, "no such file"),
         ("", "is not a patch"),
         ("- a", "is not a patch"),
-        ("kind: [", "is not YAML"),
+        ("kind: [", "is not valid YAML"),
         ("kind: Service\nmetadata: 1", "must be a mapping"),
         ("kind: Ingress", "there is no Ingress"),
         ("kind: Service\nmetadata: {name: other}", "there is no Service/other"),

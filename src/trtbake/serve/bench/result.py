@@ -5,6 +5,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError
 
 from trtbake.errors import Refused, program
+from trtbake.recipe.document import decode
 
 FORMAT_VERSION = 1
 
@@ -58,7 +59,7 @@ class Result(_Versioned):
 def read(path: Path) -> Result:
     fix = f"Name a result.json that `{program()} bench` wrote."
     try:
-        content = path.read_bytes()
+        content = decode(path, path.read_bytes())
         if (version := _Versioned.model_validate_json(content).version) > FORMAT_VERSION:
             raise Refused(f"{path} has format {version}, which is newer than this trtbake", "Upgrade trtbake.")
         return Result.model_validate_json(content)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from trtbake.deploy import pods
 from trtbake.deploy.choices import as_name
 from trtbake.deploy.documents import YamlObject
+from trtbake.deploy.patch import patch_text
 from trtbake.deploy.placement import Placement
 from trtbake.deploy.workload import GIB, shared_memory_for
 from trtbake.errors import Refused
@@ -45,7 +46,7 @@ def objects_for(
     config = payload.config_fields(replace(resolver, recipe=target.recipe), choices.claimed)
     build = ["build", target.recipe.name, f"--gpu={target.gpu.name}", "--executor=local", "--push", "--locked"]
     container = _container(plan, pinned(images[0], digests[0]), [*build, *arguments], choices)
-    patch = choices.patch.read_text(errors="replace") if choices.patch and choices.patch.is_file() else None
+    patch = patch_text(choices.patch) if choices.patch and choices.patch.is_file() else None
     scheduling = placement.pod_fields(target.gpu)
     identity = fingerprint([config, container, scheduling, choices.volume, choices.registry_secret, patch])
     name = f"build-{as_name(f'{target.recipe.name}-{target.gpu.name}')[:NAME_LENGTH].rstrip('-')}-{identity[:10]}"

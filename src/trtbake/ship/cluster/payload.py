@@ -7,8 +7,6 @@ import tarfile
 from functools import cache
 from pathlib import Path, PurePosixPath
 
-from ruamel.yaml import YAML
-
 from trtbake import assets
 from trtbake.deploy.documents import YamlObject, yaml_text
 from trtbake.errors import Refused, TrtbakeError
@@ -59,7 +57,7 @@ def _on_volume(name: str, path: Path, volume: Volume | None) -> str:
 def _catalogue(resolver: PinResolver, volume: Volume | None) -> dict[str, str]:
     """The lock has every file's hash, so a Job whose volume holds other files than this machine stops."""
     recipe, pins = resolver.recipe, resolver.pins
-    content = YAML(typ="safe", pure=True).load(render.image_files(resolver)["recipe.yaml"])
+    content = render.recipe_content(resolver)
     entry = content["models"][recipe.name]
     if recipe.folder and pins.model:
         entry["source"] = _on_volume(recipe.name, recipe.folder, volume)
