@@ -28,6 +28,6 @@ class _File(io.FileIO):
 
 def name_a_full_disk() -> None:
     """Each line is written at once, so that a failure comes while it can still be reported."""
-    if sys.stdout and sys.stdout is sys.__stdout__:
-        file = io.BufferedWriter(_File(sys.stdout.fileno(), "w", closefd=False))
-        sys.stdout = io.TextIOWrapper(file, sys.stdout.encoding, sys.stdout.errors, line_buffering=True)
+    if (plain := sys.__stdout__) and plain is sys.stdout:
+        file = io.BufferedWriter(_File(plain.fileno(), "w", closefd=False))
+        sys.stdout = io.TextIOWrapper(file, plain.encoding, plain.errors, line_buffering=True)
