@@ -13,6 +13,7 @@ FORMAT_VERSION = 1
 DTYPES = ("bfloat16", "float16", "float32")
 DTYPE_ALIASES = {"bf16": "bfloat16", "fp16": "float16", "half": "float16", "fp32": "float32"}
 QUANTIZATIONS = ("int8", "int4", "int8_sq", "int4_awq", "w4a8_awq", "fp8", "nvfp4")
+REASONING = ("separate", "inline")
 METHOD_ALIASES = {"awq": "int4_awq", "smoothquant": "int8_sq", "float8": "fp8", "fp4": "nvfp4"}
 
 
@@ -59,6 +60,7 @@ CacheDtype = Annotated[
     BeforeValidator(spellings.one_of(("fp8", "int8"), METHOD_ALIASES)),
     _suggesting(("fp8", "int8")),
 ]
+Reasoning = Annotated[str | None, BeforeValidator(spellings.one_of(REASONING)), _suggesting(REASONING)]
 Capability = Annotated[
     str,
     BeforeValidator(spellings.matching(r"[0-9]{1,2}\.[0-9]", "a compute capability", 'Write it like "8.9".')),
@@ -135,6 +137,9 @@ class Settings(Section):
     streaming: Switch = Field(True, description="Whether answers can be streamed. Off allows `/infer`.")
     trust_remote_code: Switch = Field(False, description="Allow Python code from the model's repository.")
     chat_template: str | None = Field(None, description="A Jinja file or text to use instead of the model's.")
+    reasoning: Reasoning = Field(
+        None, description="Whether chat answers give a model's reasoning apart from its text. Default: inline."
+    )
     served_names: Names | None = Field(None, description="Model names in the API. Default: the entry's name.")
     license: Line | None = Field(None, description="The licence for the labels. Default: the model card's.")
     base_image: Image | None = Field(None, description="A mirror of the base image.")
