@@ -1,25 +1,50 @@
 """Small file operations that leave nothing half done. Standard library only."""
 
+import errno
+import fcntl
 import hashlib
 import json
 import os
 import shutil
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
+
+from trtbake.errors import TrtbakeError
+
+
+@contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    """Name a folder of the user's that is full or read-only. For the cache there is other advice."""
+    try:
+        yield
+    except OSError as error:
+        if (folder := folder.resolve()).is_relative_to(cache_root()):
+            raise
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            reason = f"the disk that holds {folder} is full ({error.strerror})"
+            raise TrtbakeError(reason, "Free some space there, and run this again.") from error
+        if error.errno in (errno.EROFS, errno.EACCES, errno.EPERM):
+            reason = f"the folder {folder} is read-only ({error.strerror})"
+            raise TrtbakeError(reason, "Make it writable for this user, or work in a copy of it.") from error
+        raise
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
     """Replace `path` in one step, keeping its permissions and any link that points at it."""
     path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-    try:
-        draft.write_bytes(content.encode() if isinstance(content, str) else content)
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with writing_to(path.parent):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_bytes(content.encode() if isinstance(content, str) else content)
+            if path.exists():
+                shutil.copymode(path, draft)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 def json_text(data: object) -> str:
@@ -69,3 +94,31 @@ def cache_root() -> Path:
     if chosen := os.environ.get("TRTBAKE_CACHE"):
         return Path(chosen).expanduser().resolve()
     return (Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trtbake").resolve()
+
+
+def hold(entry: Path) -> None:
+    """Keep `cache prune` from an entry of the cache, which need not exist yet, until this process ends."""
+    _lock_byte_of(entry, fcntl.LOCK_SH)
+
+
+@contextmanager
+def unheld(entry: Path) -> Iterator[None]:
+    """Keep other processes from holding an entry meanwhile. It raises BlockingIOError if one does already."""
+    _lock_byte_of(entry, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    try:
+        yield
+    finally:
+        _lock_byte_of(entry, fcntl.LOCK_UN)
+
+
+def _lock_byte_of(entry: Path, operation: int) -> None:
+    """Each entry has one byte of one file, since a file for each would use up the descriptors of a large build."""
+    fcntl.lockf(_holds_file(cache_root()), operation, 1, int(fingerprint(entry.parts[-2:])[:12], 16))
+
+
+@cache
+def _holds_file(root: Path) -> int:
+    """Never closed, not even by exec, as that would release every lock on it."""
+    (root / "locks").mkdir(parents=True, exist_ok=True)
+    os.set_inheritable(descriptor := os.open(root / "locks" / "holds", os.O_RDWR | os.O_CREAT, 0o666), True)
+    return descriptor

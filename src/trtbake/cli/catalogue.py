@@ -17,8 +17,9 @@ def init(context: Context) -> None:
 
     if context.obj.exists():
         raise Refused(f"{context.obj} already exists", f"Extend it with `{program()} add`, or name another with -f.")
-    write_atomically(context.obj, edit.STARTER)
     write_atomically(context.obj.with_name(edit.SCHEMA_FILE), json_text(schema.json_schema()))
+    # Last, so that `init` can be repeated after a failure.
+    write_atomically(context.obj, edit.STARTER)
     print(context.obj)
     say(f'Try it: {program()} run smollm2-cpu --prompt "What is the capital of Denmark?"')
 

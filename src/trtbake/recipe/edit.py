@@ -82,5 +82,4 @@ def with_entry(path: Path, text: str, name: str, settings: Mapping[str, object])
 
 def save(path: Path, text: str) -> None:
     """Write the text in the encoding that the file has."""
-    mark, encoding = document.encoding_of(path.read_bytes()) if path.exists() else (b"", "utf-8")
-    write_atomically(path, mark + text.encode(encoding))
+    write_atomically(path, text.encode(json.detect_encoding(path.read_bytes()) if path.exists() else "utf-8"))
