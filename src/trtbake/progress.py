@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from trtbake.diagnostics.journal import journal
 from trtbake.files import size_text
 
 Advance = Callable[[int], None]
@@ -13,6 +14,7 @@ SECONDS_BETWEEN_LINES = 10
 
 
 def say(message: object) -> None:
+    journal.messages.append(str(message))
     print(message, file=sys.stderr, flush=True)
 
 

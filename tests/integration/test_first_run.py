@@ -59,10 +59,12 @@ def test_installed_outside_the_checkout(clone, tmp_path, project, cpu_image, ori
     else:
         package = f"git+file://{clone}"
     call(uv, "pip", "install", "--python", environment, package, cwd=tmp_path)
+    commit = call("git", "rev-parse", "HEAD", cwd=clone).stdout.strip()
     shutil.rmtree(clone)
     folder.mkdir()
     variables = project.environment | ({"DOCKER_HOST": f"unix://{tmp_path}/none"} if origin == "git" else {})
     program = environment / "bin/trtbake"
+    assert call(program, "--version", cwd=folder).stdout == f"trtbake 0.1.0 (commit {commit})\n"
     call(program, "init", cwd=folder, **variables)
     answered = call(program, *QUESTION, cwd=folder, **variables)
     assert "Copenhagen" in answered.stdout

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Context, Exit, Option, Typer
 
 from trtbake import __version__
-from trtbake.cli import add, bench, build, cache, catalogue, deploy, doctor, images, lock, plan, render, run
+from trtbake.cli import add, bench, build, cache, catalogue, deploy, doctor, images, lock, plan, render, report, run
 from trtbake.failures import TRACEBACK_VARIABLE
 
 # Rich's help pages take longer to import than all the rest.
@@ -16,7 +16,9 @@ app = Typer(rich_markup_mode=None, pretty_exceptions_enable=False, add_completio
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(f"trtbake {__version__}")
+        from trtbake.diagnostics.commit import origin_text
+
+        print(f"trtbake {__version__} ({origin_text()})")
         raise Exit
 
 
@@ -26,7 +28,7 @@ def options(
     file: Annotated[Path, Option("-f", "--file", metavar="FILE", help="The catalogue.")] = Path("models.yaml"),
     traceback: Annotated[bool, Option("--traceback", help="Show where a failure came from.")] = False,
     version: Annotated[
-        bool, Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+        bool, Option("--version", help="Print the version and the commit.", callback=_print_version, is_eager=True)
     ] = False,
 ) -> None:
     """Turn an entry in models.yaml into a self-contained TensorRT-LLM server image."""
@@ -47,4 +49,5 @@ app.add_typer(images.app)
 app.command()(deploy.deploy)
 app.command()(bench.bench)
 app.command()(doctor.doctor)
+app.command()(report.report)
 app.add_typer(cache.app, name="cache")

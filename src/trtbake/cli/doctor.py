@@ -10,11 +10,17 @@ def doctor(context: Context, as_json: options.Json = False) -> None:
     import json
     from dataclasses import asdict
 
+    from trtbake import __version__
     from trtbake.bake.doctor import examine
+    from trtbake.diagnostics.commit import origin
 
     findings = list(examine(context.obj))
     if as_json:
-        print(json.dumps({"checks": [asdict(finding) for finding in findings]}, indent=2))
+        print(
+            json.dumps(
+                {"version": __version__, **origin(), "checks": [asdict(finding) for finding in findings]}, indent=2
+            )
+        )
     else:
         for finding in findings:
             print(f"{finding.status:<8}{finding.name:<11}{finding.detail}")

@@ -16,6 +16,7 @@ from trtbake import progress
 from trtbake.cache import get_or_make, scratch_folder
 from trtbake.compiler.executor import COMPILE_FORMAT, ENTRY_DIR, PROGRAM_DIR, WORK_DIR, Executor, Invocation, Step
 from trtbake.compiler.platform import Platform
+from trtbake.diagnostics.journal import journal
 from trtbake.errors import Refused, TrtbakeError, disk_full, program
 from trtbake.files import fingerprint, fresh_folder
 
@@ -58,7 +59,7 @@ class Workspace:
         output = fresh_folder(self._on_host(step.output))
         with progress.step(f"Running the {step.name} step"):
             progress.say(f"  $ {shlex.join(step.command)}")
-            self._execute(f"the {step.name} step", step.command, echo=True)
+            self._execute(f"{step.name} step", step.command, echo=True)
         check(output)
         self._marker(step).touch()
 
@@ -68,8 +69,9 @@ class Workspace:
         reply_file.unlink(missing_ok=True)
         (self.folder / "request.json").write_text(json.dumps(self._translated(request)))
         with progress.step(title) if title else nullcontext():
-            self._execute(f"the {task} task", (*PROGRAM, "task", task), echo=False)
+            self._execute(f"{task} task", (*PROGRAM, "task", task), echo=False)
         reply = json.loads(reply_file.read_text())
+        journal.keep(f"{task} answer", {"request": request, **reply})
         if "answer" not in reply:
             raise Refused(reply["reason"], reply["fix"])
         return reply["answer"]
@@ -79,11 +81,18 @@ class Workspace:
         if not self.executor.identity:
             return self.ask(task, request, title=title)
 
+        remembered = True
+
         def make(folder: Path) -> None:
+            nonlocal remembered
+            remembered = False
             (folder / "answer.json").write_text(json.dumps(self.ask(task, request, title=title)))
 
         key = fingerprint([COMPILE_FORMAT, self.executor.identity, task, request])
-        return json.loads((get_or_make("probes", key, make) / "answer.json").read_text())
+        answer = json.loads((get_or_make("probes", key, make) / "answer.json").read_text())
+        if remembered:
+            journal.keep(f"{task} answer", {"request": request, "remembered answer": answer})
+        return answer
 
     def _translated(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -92,32 +101,37 @@ class Workspace:
             return [self._translated(item) for item in value]
         return self.executor.translate(value) if isinstance(value, str) else value
 
-    def _execute(self, what: str, command: Sequence[str], *, echo: bool) -> None:
+    def _execute(self, title: str, command: Sequence[str], *, echo: bool) -> None:
         invocation = Invocation(
             (*PROGRAM, "run", *command), self.folder, self.model, self.libraries, self.gpu, self.environment
         )
         arguments, environment = self.executor.launch(invocation)
         tail: deque[str] = deque(maxlen=LINES_KEPT)
         # The compile program kills its tool when this pipe closes, however this process ends.
-        with subprocess.Popen(
-            arguments,
-            cwd=self.folder,
-            env=environment,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-            start_new_session=True,
-        ) as process:
+        with (
+            journal.log(title, shown=echo) as log,
+            subprocess.Popen(
+                arguments,
+                cwd=self.folder,
+                env=environment,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                errors="replace",
+                start_new_session=True,
+            ) as process,
+        ):
+            log(f"$ {shlex.join(arguments)}\n")
             for line in process.stdout or ():
+                log(line)
                 tail.append(line)
                 if echo:
                     sys.stderr.write(f"  {line}")
-            process.wait()
+            log(f"[exit {process.wait()}]\n")
         if process.returncode:
             output = "".join(tail)
-            raise self.executor.explain(output) or self._failure(what, process.returncode, output)
+            raise self.executor.explain(output) or self._failure(f"the {title}", process.returncode, output)
 
     def _failure(self, what: str, status: int, output: str) -> TrtbakeError:
         resumes = "Finished steps are kept for the next run."

@@ -1,16 +1,20 @@
 """A server that runs for the length of a `with` block, and never outlives trtbake."""
 
 import os
+import shlex
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO
 
+from trtbake.diagnostics.journal import journal
 from trtbake.errors import TrtbakeError
 from trtbake.oci.docker import gpu_failure
 from trtbake.serve.client import Client
@@ -70,13 +74,14 @@ class Server:
 
 @contextmanager
 def running(launch: Launch, *, quiet: bool = True) -> Iterator[Server]:
-    with tempfile.TemporaryFile() as log:
+    # A file and not a pipe, which would break under a server that is still draining after trtbake was killed.
+    with tempfile.TemporaryFile() as log, _followed(log, launch, quiet=quiet):
         # In a session of its own, so that Ctrl-C reaches it once, from here, and it can drain.
         process = subprocess.Popen(
             launch.command,
             env=launch.environment,
             stdin=subprocess.DEVNULL,
-            stdout=log if quiet else 2,
+            stdout=log,
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
@@ -92,6 +97,33 @@ def running(launch: Launch, *, quiet: bool = True) -> Iterator[Server]:
         finally:
             _stop(process, launch.remove)
             guard.communicate(b"\n")
+
+
+@contextmanager
+def _followed(file: IO[bytes], launch: Launch, *, quiet: bool) -> Iterator[None]:
+    """Pass what is written to the file on to the journal, and unless `quiet` to the terminal."""
+    over = threading.Event()
+
+    def follow() -> None:
+        offset, last = 0, False
+        while not last:
+            last = over.wait(0.1)
+            read = os.pread(file.fileno(), os.fstat(file.fileno()).st_size - offset, offset)
+            # Whole lines only, as half a secret would not be known for one.
+            end = len(read) if last else read.rfind(b"\n") + 1
+            offset += end
+            log(text := read[:end].decode(errors="replace"))
+            if not quiet:
+                print(text, end="", file=sys.stderr, flush=True)
+
+    with journal.log("server", shown=not quiet) as log:
+        log(f"$ {shlex.join(launch.command)}\n")
+        (follower := threading.Thread(target=follow, daemon=True)).start()
+        try:
+            yield
+        finally:
+            over.set()
+            follower.join()
 
 
 def _stop(process: "subprocess.Popen[bytes]", remove: Sequence[str]) -> None:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from trtbake.bake.assembly import local_image, packer_for
@@ -15,6 +15,7 @@ from trtbake.bake.options import ExecutorName
 from trtbake.cache import scratch_folder
 from trtbake.compiler.workspace import platform_of
 from trtbake.deploy.workload import Workload
+from trtbake.diagnostics.journal import journal
 from trtbake.image.description import JOIN_LABEL
 from trtbake.image.lookup import find_if_built, find_image
 from trtbake.image.pack.daemon import load_stored
@@ -23,6 +24,7 @@ from trtbake.image.record import ImageRecord
 from trtbake.oci.docker import Docker, NoDocker
 from trtbake.oci.folder import Folder
 from trtbake.oci.reference import pinned
+from trtbake.plan.notes import note_plan
 from trtbake.plan.plan import Plan
 from trtbake.plan.resolve import accepted_plans
 from trtbake.progress import say
@@ -48,7 +50,9 @@ class SubjectFinder:
         (resolver,) = resolvers(self.file, [name], write=True, locked=self.locked)
         plans = accepted_plans(resolver, self.gpu)
         present = host_devices() if len(plans) > 1 else []
-        return next((plan for plan in plans if any(map(plan.target.gpu.is_like, present))), plans[0]), resolver
+        plan = next((plan for plan in plans if any(map(plan.target.gpu.is_like, present))), plans[0])
+        note_plan(plan)
+        return plan, resolver
 
     @contextmanager
     def find(self, name_or_image: str, *, ask_registry: bool = True, only_to_verify: bool = False) -> Iterator[Subject]:
@@ -113,6 +117,7 @@ def subject_of_build(build: Build, packer: Packer) -> Iterator[Subject]:
 def subject_of_image(record: ImageRecord, docker: Docker) -> Iterator[Subject]:
     """Exactly the digest that the record has. One from an OCI folder is in Docker's store only meanwhile."""
     workload, stored = Workload(record, Settings.drain_seconds), record.stored
+    journal.note("image", lambda: {"reference": record.reference, "digest": record.digest, **asdict(record.manifest)})
     if not stored or not isinstance(stored.store, Folder):
         image = stored.store.address(stored.digest) if stored else pinned(record.reference, record.digest)
         yield Container(workload, docker, image)

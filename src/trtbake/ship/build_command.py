@@ -11,9 +11,11 @@ from trtbake.bake.compilation import Compilation
 from trtbake.bake.names import NamedImage, name_image
 from trtbake.bake.options import ExecutorName
 from trtbake.errors import Refused, TrtbakeError
+from trtbake.failures import announced, offer_report
 from trtbake.image.lookup import optional_docker
 from trtbake.oci.docker import Docker, NoDocker
 from trtbake.oci.options import Assembler
+from trtbake.plan.notes import note_plan
 from trtbake.plan.plan import Plan
 from trtbake.plan.resolve import accepted_plans
 from trtbake.progress import say, warn
@@ -65,7 +67,9 @@ class BuildCommand:
         if self.shipping.tags and not self.gpu and lists_several:
             raise several_gpus()
         _ = self.docker
-        return fleet.summarize(fleet.build_all(self.resolvers, self.gpu, self._build))
+        rows = fleet.build_all(self.resolvers, self.gpu, self._build)
+        offer_report()
+        return fleet.summarize(rows)
 
     def build_in_cluster(self, choices: ClusterChoices, *, past_refusals: bool) -> None:
         from trtbake.ship.cluster.build import build_in_cluster
@@ -78,7 +82,7 @@ class BuildCommand:
             except TrtbakeError as error:
                 if not past_refusals:
                     raise
-                say(error)
+                announced(error)
                 refusals.append(resolver.recipe.name)
         if self.shipping.tags and len(plans) > len(self.resolvers) - len(refusals):
             raise several_gpus()
@@ -91,11 +95,12 @@ class BuildCommand:
 
         def tag_pushed() -> None:
             for plan, image in pushed:
+                note_plan(plan)
                 try:
                     shipment = Shipment(Build(image, self.executor), replace(shipping, push=True))
                     print(*shipment.run(), sep="\n", flush=True)
                 except TrtbakeError as error:
-                    say(error)
+                    announced(error)
                     refusals.append(plan.target.recipe.name)
 
         without_job = [plan for plan, _ in pushed]
@@ -104,6 +109,7 @@ class BuildCommand:
             raise TrtbakeError(f"no Job was made for {', '.join(refusals)}", "The reasons are above.")
 
     def _build(self, plan: Plan, resolver: PinResolver) -> str:
+        note_plan(plan)
         docker, shipping = self.docker, self.shipping
         if not docker and not self.ships:
             bundle = Compilation.on_this_machine(plan, self.engine_from).bundle_to_serve_there()

@@ -1,33 +1,18 @@
 """Search an image for this machine's secrets, and for anything that has the form of a token."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping
 
+from trtbake.diagnostics.secrets import TOKEN_FORMS, known_secrets
 from trtbake.serve.verify.report import Failed
 from trtbake.serve.verify.start import Running
 
 FORMS = {
-    "a Hugging Face token": r"hf_[A-Za-z0-9]{30,}",
-    "a GitHub token": r"gh[pousr]_[A-Za-z0-9]{36,}|github_pat_\w{40,}",
-    "an NVIDIA API key": r"nvapi-[\w-]{40,}",
-    "an AWS access key": r"AKIA[A-Z0-9]{16}\b",
+    **TOKEN_FORMS,
     "a private key": r"-----BEGIN [A-Z ]*PRIVATE KEY-----",
     "a URL with a password": r"://[\w.%+-]+:[\w.%+~=!-]{6,}@[\w-]",
     "a Docker login": r'"(?:auth|identitytoken)": *"[\w+/=.-]{12,}"',
 }
-SECRET_NAME = re.compile(r"(TOKEN|SECRET|PASSWORD|API_KEY|ACCESS_KEY)$")
-# Shorter values, such as `true`, would be found by chance.
-SHORTEST_SECRET = 12
-
-
-def known_secrets() -> dict[str, str]:
-    """By what a message may call them."""
-    from huggingface_hub import get_token
-
-    found = {f"the value of {name}": value for name, value in os.environ.items() if SECRET_NAME.search(name)}
-    found["this machine's Hugging Face token"] = get_token() or ""
-    return {name: value for name, value in found.items() if len(value) >= SHORTEST_SECRET}
 
 
 def findings(texts: Mapping[str, str], known: Mapping[str, str]) -> Iterator[str]:

@@ -1,12 +1,15 @@
 """`build --executor kubernetes`."""
 
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from trtbake.deploy.documents import YamlObject, yaml_text
 from trtbake.deploy.patch import patched
 from trtbake.deploy.placement import Placement
+from trtbake.diagnostics.journal import journal
 from trtbake.errors import Refused, TrtbakeError, program
+from trtbake.failures import record_failure
+from trtbake.plan.notes import note_plan
 from trtbake.plan.plan import Plan
 from trtbake.progress import say, warn
 from trtbake.recipe.pinning import PinResolver
@@ -33,9 +36,8 @@ def build_in_cluster(
     kubectl = None if choices.print_jobs else Kubectl.connect(choices.kube_context, choices.namespace)
     placement = Placement.parse(choices.node_label, [plan.target.gpu for plan, _ in plans], any_node=choices.any_node)
     wanted = [(plan, resolver) for plan, resolver in plans if plan not in without_job]
-    objects = [
-        one for plan, resolver in wanted for one in jobs.objects_for(plan, resolver, choices, placement, arguments)
-    ]
+    made = [(plan, jobs.objects_for(plan, resolver, choices, placement, arguments)) for plan, resolver in wanted]
+    objects = [one for _, own in made for one in own]
     objects = patched(objects, choices.patch) if choices.patch and objects else objects
     if not kubectl:
         print(yaml_text(objects), end="")
@@ -44,7 +46,7 @@ def build_in_cluster(
         _require_named_objects(kubectl, choices)
         names = _submit(kubectl, objects)
         once_accepted()
-        _report(kubectl, names)
+        _report(kubectl, names, {one["metadata"]["name"]: plan for plan, own in made for one in own})
     else:
         once_accepted()
 
@@ -100,13 +102,27 @@ def _tie_config_maps_to_jobs(kubectl: Kubectl, objects: Sequence[YamlObject], na
     )
 
 
-def _report(kubectl: Kubectl, names: Sequence[str]) -> None:
+def _record(kubectl: Kubectl, ending: Ending, plan: Plan | None) -> None:
+    """The Job's log ends with a report of its own, about the node and the probe."""
+    if plan:  # A patch may have renamed the Job.
+        note_plan(plan)
+    try:
+        log = kubectl.run("logs", f"--container={jobs.CONTAINER}", ending.pod) if ending.pod else "Its pod is gone."
+    except TrtbakeError as error:
+        log = error.reason
+    journal.keep("job", log, shown=True)
+    record_failure(f"Job {ending.job} failed: {ending.message}")
+    journal.entry = ""
+
+
+def _report(kubectl: Kubectl, names: Sequence[str], plans: Mapping[str, Plan]) -> None:
     say(f"Following the Jobs in {kubectl.context}. They outlive this command, and running it again finds them.")
     failed: list[Ending] = []
     for ending in follow(kubectl, names):
         say(f"Job {ending.job} {'is done' if ending.succeeded else 'failed'}")
         if not ending.succeeded:
             failed.append(ending)
+            _record(kubectl, ending, plans.get(ending.job))
         elif ending.message:
             print(ending.message, flush=True)
         else:

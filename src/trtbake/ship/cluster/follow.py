@@ -24,6 +24,7 @@ class Ending:
     succeeded: bool
     # The image's reference, or why there is none.
     message: str
+    pod: str | None = None
 
 
 def end_of(job: YamlObject) -> YamlObject | None:
@@ -55,9 +56,10 @@ def _ending(name: str, end: YamlObject, pod: YamlObject | None) -> Ending:
     last = _state(pod).get("terminated", {})
     if end["type"] == "Complete":
         return Ending(name, True, last.get("message", "").strip())
+    reason = last.get("message", "").strip() or _reason(last) or _reason(end)
     if last.get("reason") == "OOMKilled":
-        return Ending(name, False, "it ran out of memory; raise its request with --patch")
-    return Ending(name, False, last.get("message", "").strip() or _reason(last) or _reason(end))
+        reason = "it ran out of memory; raise its request with --patch"
+    return Ending(name, False, reason, pod["metadata"]["name"] if pod else None)
 
 
 def follow(kubectl: Kubectl, names: Sequence[str]) -> Iterator[Ending]:

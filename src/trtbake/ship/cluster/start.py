@@ -39,6 +39,7 @@ def run_trtbake(tools: Path, arguments: list[str]) -> int:
     places = [str(tools / "src"), str(tools / "lib")]
     code = f"import sys; sys.path[:0] = {places!r}; from trtbake.cli import main; main()"
     chain = [str(BASE_ENTRYPOINT)] if BASE_ENTRYPOINT.exists() else []
+    os.environ["TRTBAKE_PRINT_REPORT"] = "1"
     last = ""
     with subprocess.Popen(
         [*chain, sys.executable, "-I", "-c", code, *arguments], stdout=subprocess.PIPE, text=True

@@ -1,0 +1,33 @@
+"""A run on a GPU ends with one report: each test's result, and the logs of every trtbake command in it."""
+
+import os
+import time
+
+from trtbake.diagnostics import report
+from trtbake.diagnostics.journal import journal, logs_folder
+from trtbake.failures import record_failure
+
+STARTED = time.time()
+
+
+def pytest_terminal_summary(terminalreporter, exitstatus):
+    if not os.environ.get("TRTBAKE_TEST_GPU"):
+        return
+    kinds = ("failed", "error", "skipped", "passed")
+    results = [(kind, one) for kind in kinds for one in terminalreporter.getreports(kind)]
+    lines = [f"pytest ended with status {int(exitstatus)}", *(f"{kind} {one.nodeid}" for kind, one in results)]
+    lines += [f"\n--- {one.nodeid}\n{one.longreprtext}" for kind, one in results if kind != "passed"]
+    try:
+        # By the folder's change, which is enough since each command makes its own.
+        commands = sorted(run for run in logs_folder().glob("*/") if run.stat().st_mtime >= STARTED)
+        if exitstatus:
+            record_failure("\n".join(lines))
+        else:
+            journal.keep("results", "\n".join(lines))
+        report.record_run()
+        logs = [path for run in commands for path in sorted(run.rglob(report.JOURNAL_FILES))]
+        path = report.write_report(journal.folder, [*report.files_of(journal.folder), *logs])
+    except OSError as error:
+        terminalreporter.write_line(f"warning: no report could be written: {error}")
+    else:
+        terminalreporter.write_line(f"To report these results, attach {path}")
