@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import socket
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -29,10 +30,14 @@ class Settings:
     kv_cache_fraction: float | None = None
     log_level: str = "info"
     log_format: str = "text"
-    workers: int = field(default_factory=lambda: min(max(len(os.sched_getaffinity(0)) // 2, 2), 4))
+    workers: int | None = None
     max_queue: int = 1024
     max_body_bytes: int = 4 << 20
+    read_timeout_seconds: int = 30
+    stall_seconds: int | None = None
     default_max_tokens: int | None = None
+    reasoning: str | None = None
+    cors_origins: Sequence[str] = ()
     management_api: bool = False
     skip_checks: Sequence[str] = ()
     strict_checks: bool = False
@@ -69,6 +74,13 @@ def _one_of(options: Sequence[str]) -> Kind:
     return Kind(f"one of {', '.join(options)}", str.lower, options.__contains__)
 
 
+def _origins(text: str) -> list[str]:
+    """As a browser writes them: in lower case, and without a last slash or the scheme's own port."""
+    origins = [origin.rstrip("/") for origin in text.lower().replace(",", " ").split()]
+    return [origin.removesuffix(":443" if origin.startswith("https:") else ":80") for origin in origins]
+
+
+ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[a-z0-9._:\[\]-]+")
 PORT = _whole_number(1, 65535)
 SWITCH = Kind("1 or 0", lambda text: {"1": True, "true": True, "0": False, "false": False}[text.lower()])
 KINDS = {
@@ -83,6 +95,14 @@ KINDS = {
     "max_queue": _whole_number(0),
     "max_body_bytes": _whole_number(1024),
     "default_max_tokens": _whole_number(1, 2**31 - 1),
+    "read_timeout_seconds": _whole_number(1, 86400),
+    "stall_seconds": _whole_number(0, 86400),
+    "reasoning": _one_of(("separate", "inline")),
+    "cors_origins": Kind(
+        "`*`, or origins such as https://chat.example.com, without a path and joined by commas",
+        _origins,
+        lambda origins: bool(origins) and all(map(ORIGIN.fullmatch, origins)),
+    ),
     "management_api": SWITCH,
     "skip_checks": Kind(
         f"`all`, or some of {', '.join(CHECK_NAMES)}, joined by commas",
@@ -111,6 +131,15 @@ def read_api_key(environment: Mapping[str, str]) -> str | None:
         fix = f"Give a key such as `openssl rand -hex 32` prints, or unset {PREFIX}API_KEY and {PREFIX}API_KEY_FILE."
         raise Failure(Exit.BAD_SETTING, reason, fix)
     return key
+
+
+def wants_spans(environment: Mapping[str, str]) -> bool:
+    """OpenTelemetry would send to localhost by default, so some variable must ask for it."""
+    if environment.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
+        return False
+    if exporters := environment.get("OTEL_TRACES_EXPORTER", "").strip():
+        return "otlp" in exporters.lower()
+    return bool(environment.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") or environment.get("OTEL_EXPORTER_OTLP_ENDPOINT"))
 
 
 def read_settings(environment: Mapping[str, str]) -> Settings:

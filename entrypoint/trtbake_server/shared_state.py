@@ -13,8 +13,23 @@ class Phase(IntEnum):
     STOPPING = 2
 
 
+class Figure(IntEnum):
+    """What each worker tells, by its place among that worker's numbers."""
+
+    HAS_SEEN_MODEL = 0
+    LOAD = 1
+    # Triton's responses since the start.
+    RESPONSES = 2
+    # Generations without a first response.
+    WAITING = 3
+    # Those of all its generations, prompts included.
+    TOKENS = 4
+    # How long the engine may be silent over its generations. 0 if it waits for none.
+    PATIENCE_SECONDS = 5
+
+
 class SharedState:
-    """The phase comes first. Then each worker has two numbers: whether it has seen the model, and its load."""
+    """The phase comes first, and then each worker's figures."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -23,7 +38,7 @@ class SharedState:
 
     @classmethod
     def create(cls, path: Path, workers: int) -> "SharedState":
-        path.write_bytes(bytes(NUMBER_BYTES * (1 + 2 * workers)))
+        path.write_bytes(bytes(NUMBER_BYTES * (1 + len(Figure) * workers)))
         return cls(path)
 
     @property
@@ -33,17 +48,25 @@ class SharedState:
     def enter(self, phase: Phase) -> None:
         self._numbers[0] = phase
 
+    @property
+    def workers(self) -> int:
+        return len(self.of_workers(Figure.LOAD))
+
+    def of_workers(self, figure: Figure) -> memoryview:
+        """One number for each worker. Writing to it changes the file."""
+        return self._numbers[1 + figure :: len(Figure)]
+
     def mark_loaded(self, worker: int) -> None:
-        self._numbers[1 + 2 * worker] = 1
+        self.of_workers(Figure.HAS_SEEN_MODEL)[worker] = 1
 
     @property
     def all_loaded(self) -> bool:
-        return all(self._numbers[1::2])
+        return all(self.of_workers(Figure.HAS_SEEN_MODEL))
 
     def add_load(self, worker: int, change: int) -> None:
-        self._numbers[2 + 2 * worker] += change
+        self.of_workers(Figure.LOAD)[worker] += change
 
     @property
     def load(self) -> int:
         """Generations that are running or queued."""
-        return sum(self._numbers[2::2])
+        return sum(self.of_workers(Figure.LOAD))

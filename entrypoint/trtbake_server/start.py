@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from trtbake_server import checks, log, manifest, parts, processes, triton
+from trtbake_server.capacity import default_workers
 from trtbake_server.failure import Exit, Failure
 from trtbake_server.host import read_host, with_own_gpus
 from trtbake_server.repository import names_its_gpus, repository_for
@@ -98,7 +99,8 @@ def _serve(root: Path, record: manifest.Manifest, arguments: Sequence[str]) -> N
         if stops.count:
             return
         repository = repository_for(root, scratch, engine=engine.folder, kv_cache_fraction=settings.kv_cache_fraction)
-        token, state = secrets.token_hex(16), SharedState.create(scratch / "state", settings.workers)
+        count = settings.workers or default_workers(record)
+        token, state = secrets.token_hex(16), SharedState.create(scratch / "state", count)
         environment = triton.environment(record, root, child_environment(scratch) | for_driver)
         command = triton.command(
             record, settings, root=root, repository=repository, scratch=scratch, token=token, flags=flags

@@ -58,7 +58,7 @@ def start_workers(
     variables = {**environment, "TOKENIZERS_PARALLELISM": "false", "OPENBLAS_NUM_THREADS": "1"}
     variables["PROMETHEUS_MULTIPROC_DIR"] = str(metrics)
     workers = []
-    for index in range(settings.workers):
+    for index in range(state.workers):
         # A socket for each, as the kernel then spreads connections evenly.
         address = (settings.host, settings.openai_port)
         with socket.create_server(address, backlog=BACKLOG, reuse_port=True) as listener:

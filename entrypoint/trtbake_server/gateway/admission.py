@@ -14,6 +14,10 @@ class Admission:
         self._state, self._worker, self.capacity = state, worker, capacity
         self._deadlines: set[asyncio.Timeout] = set()
 
+    @property
+    def is_serving(self) -> bool:
+        return self._state.phase == Phase.SERVING
+
     def require_serving(self) -> None:
         if (phase := self._state.phase) == Phase.LOADING:
             raise ApiError("The model is still loading. Wait for /health/ready.", code="loading", status=503)

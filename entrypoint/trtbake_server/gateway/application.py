@@ -1,118 +1,125 @@
-"""The routes of the OpenAI port, and what every request passes first."""
+"""The routes of the OpenAI port."""
 
 import asyncio
-import hmac
+import os
+import socket
 import time
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
 
 from aiohttp import web
-from aiohttp.typedefs import Handler, Middleware
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from trtbake_server.gateway import metrics
+from trtbake_server.gateway.activity import Activity
 from trtbake_server.gateway.admission import Admission
-from trtbake_server.gateway.errors import ApiError
+from trtbake_server.gateway.cors import add_cors_headers
 from trtbake_server.gateway.forwarding import Forwarder
-from trtbake_server.gateway.generation import Generation
+from trtbake_server.gateway.guard import guard
 from trtbake_server.gateway.jobs import RequestPreparer
-from trtbake_server.gateway.serving import CLIENT_LEFT, Completions
+from trtbake_server.gateway.observing import add_request_id, observer
+from trtbake_server.gateway.probes import READY_PATHS, Probes
+from trtbake_server.gateway.reading import Connection, headers_arrived
+from trtbake_server.gateway.serving import GENERATING, Serving
 from trtbake_server.gateway.token_metrics import TokenMetrics
-from trtbake_server.settings import Settings
+from trtbake_server.settings import Settings, wants_spans
+from trtbake_server.shared_state import SharedState
+from trtbake_server.workers import BACKLOG
 
-OPEN_PATHS = {"/health/ready", "/health/live", "/metrics", "/v2/health/ready", "/v2/health/live"}
-ROUTES = "GET /v1/models, POST /v1/completions and POST /v1/chat/completions"
-
-
-def _check_key(request: web.Request, key: str) -> None:
-    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not hmac.compare_digest(given.strip().encode(errors="replace"), key.encode()):
-        message = "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`."
-        raise ApiError(message, code="invalid_api_key", status=401)
+# For interrupted requests to tell their clients.
+LAST_WORDS_SECONDS = 0.5
 
 
-def _guard(settings: Settings) -> Middleware:
-    """Check the key, and give every failure OpenAI's shape."""
-
-    @web.middleware
-    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-        try:
-            if settings.api_key and request.path not in OPEN_PATHS:
-                _check_key(request, settings.api_key)
-            return await handler(request)
-        except ApiError as error:
-            return error.response()
-        except web.HTTPRequestEntityTooLarge:
-            message = f"The body is over {settings.max_body_bytes} bytes. Shorten it, or raise TRTBAKE_MAX_BODY_BYTES."
-            return ApiError(message, code="body_too_large", status=413).response()
-        except web.HTTPException as error:
-            message = f"There is no {request.method} {request.path[:200]}. This server has {ROUTES}."
-            return ApiError(message, code="unknown_route", status=error.status).response()
-        except web.RequestPayloadError:
-            message = "The body can't be unpacked. Check its Content-Encoding and Transfer-Encoding."
-            return ApiError(message, code="invalid_body").response()
-        except ConnectionError:
-            return web.Response(status=CLIENT_LEFT)
-
-    return guard
-
-
-def application(
-    settings: Settings,
-    jobs: RequestPreparer,
-    admission: Admission,
-    forwarder: Forwarder,
-    tokens: TokenMetrics,
-) -> web.Application:
-    completions, started = Completions(jobs, admission, tokens), int(time.time())
+def _model_routes(preparer: RequestPreparer) -> list[web.RouteDef]:
+    started = int(time.time())
 
     def card(name: str) -> dict[str, object]:
-        length = jobs.manifest.max_seq_len
+        length = preparer.manifest.max_seq_len
         return {"id": name, "object": "model", "created": started, "owned_by": "trtbake", "max_model_len": length}
 
     async def models(_: web.Request) -> web.Response:
-        return web.json_response({"object": "list", "data": [card(name) for name in jobs.manifest.served_names]})
+        return web.json_response({"object": "list", "data": [card(name) for name in preparer.manifest.served_names]})
 
     async def model(request: web.Request) -> web.Response:
-        jobs.check_model(name := request.match_info["name"])
+        preparer.check_model(name := request.match_info["name"])
         return web.json_response(card(name))
 
-    async def live(_: web.Request) -> web.Response:
-        return web.Response(text="live\n")
+    return [web.get("/v1/models", models), web.get("/v1/models/{name:.+}", model)]
 
-    async def ready(_: web.Request) -> web.Response:
-        admission.require_serving()
-        return web.Response(text="ready\n")
 
-    async def generates(_: web.Request) -> web.Response:
-        """Ranks that have fallen out of step are alive and ready, and only a generation shows it."""
-        one_token = Generation(jobs.vocabulary.encode_prompt("Hello"), 1, (), {})
-        async with admission.request():
-            count = sum([len(step.tokens) async for step in jobs.engine.generate(one_token)])
-        return web.Response(text=f"generated {count} token\n")
+class Gateway:
+    """One worker's share of the port."""
 
-    async def scrape(_: web.Request) -> web.Response:
-        body = await asyncio.to_thread(metrics.of_all_workers, tokens)
+    def __init__(
+        self, settings: Settings, preparer: RequestPreparer, state: SharedState, worker: int, token: str
+    ) -> None:
+        self._settings, self._preparer = settings, preparer
+        self._admission = Admission(state, worker, preparer.manifest.max_batch_size + settings.max_queue)
+        self._activity = Activity(preparer.engine, state, worker, preparer.manifest, settings.stall_seconds)
+        self._probes = Probes(preparer.engine, self._admission, self._activity, preparer.vocabulary)
+        self._forwarder = Forwarder(settings, token, self._admission)
+        self._token_metrics = TokenMetrics(state.path.parent)
+
+    @asynccontextmanager
+    async def listening(self, listener: socket.socket) -> AsyncIterator[None]:
+        """At the end, the requests that are left are interrupted."""
+        runner = web.AppRunner(self._application(), handler_cancellation=True, shutdown_timeout=LAST_WORDS_SECONDS)
+        await runner.setup()
+        assert runner.server
+        connection = partial(Connection, runner.server, self._settings.read_timeout_seconds)
+        server = await asyncio.get_running_loop().create_server(connection, sock=listener, backlog=BACKLOG)
+        watching = asyncio.create_task(self._activity.watch())
+        try:
+            yield
+        finally:
+            watching.cancel()
+            self._admission.interrupt_all()
+            server.close()
+            await runner.cleanup()
+
+    def _application(self) -> web.Application:
+        app = web.Application(client_max_size=self._settings.max_body_bytes)
+        app.on_cleanup.append(self._hang_up)
+        app.on_response_prepare.append(add_request_id)
+        if origins := self._settings.cors_origins:
+            app.on_response_prepare.append(partial(add_cors_headers, origins))
+        app.middlewares.extend([headers_arrived, observer(GENERATING)])
+        if wants_spans(os.environ):
+            from trtbake_server.gateway.tracing import trace_requests
+
+            app.middlewares.append(trace_requests(app, self._preparer.manifest.name))
+        app.middlewares.append(guard(self._settings))
+        app.add_routes(self._routes())
+        return app
+
+    def _routes(self) -> list[web.RouteDef]:
+        serving = Serving(self._settings, self._preparer, self._admission, self._token_metrics)
+        return [
+            *(web.post(path, serving.generate) for path in GENERATING),
+            *_model_routes(self._preparer),
+            *(web.get(path, self._probes.ready) for path in READY_PATHS),
+            web.get("/health/live", self._probes.live),
+            web.get("/health/generate", self._probes.generates),
+            web.get("/metrics", self._scrape),
+            web.get("/v2/health/{kind:live|ready}", self._health_of_triton),
+            web.route("*", "/v2{rest:(/.*)?}", self._forwarder.forward),
+        ]
+
+    async def _health_of_triton(self, request: web.Request) -> web.StreamResponse:
+        """Triton's own answer would never come if it is paused, and knows of no stall."""
+        await self._probes.live(request)
+        return await self._forwarder.forward(request)
+
+    async def _scrape(self, _: web.Request) -> web.Response:
+        # The CPU engine's cache has no fixed size.
+        usage: float | None = self._activity.share_of_full_batch
+        if self._preparer.manifest.gpu:
+            usage = await metrics.cache_usage_of_triton(self._settings.own_address, self._settings.metrics_port)
+        body = await asyncio.to_thread(metrics.of_all_workers, self._token_metrics, self._activity.waiting, usage)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
-    async def upstream_connections(_: web.Application) -> AsyncIterator[None]:
-        yield
-        # Triton doesn't stop while a connection is open.
-        await jobs.engine.close()
-        await forwarder.close()
-
-    app = web.Application(middlewares=[_guard(settings)], client_max_size=settings.max_body_bytes)
-    app.cleanup_ctx.append(upstream_connections)
-    app.add_routes(
-        [
-            web.post("/v1/chat/completions", completions.chat),
-            web.post("/v1/completions", completions.complete),
-            web.get("/v1/models", models),
-            web.get("/v1/models/{name:.+}", model),
-            web.get("/health/live", live),
-            web.get("/health/ready", ready),
-            web.get("/health/generate", generates),
-            web.get("/metrics", scrape),
-            web.route("*", "/v2{rest:(/.*)?}", forwarder.forward),
-        ]
-    )
-    return app
+    async def _hang_up(self, _: web.Application) -> None:
+        """Triton doesn't stop while a connection is open."""
+        await self._preparer.engine.close()
+        await self._forwarder.close()

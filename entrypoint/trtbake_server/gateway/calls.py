@@ -6,7 +6,7 @@ from typing import Any
 import grpc
 
 from trtbake_server.gateway.errors import ApiError
-from trtbake_server.gateway.generation import Step
+from trtbake_server.gateway.generation import Generation, Step
 from trtbake_server.gateway.tensors import ResponseReader
 
 # With as many untaken, reading pauses. This is what slows a stream down to its client's pace.
@@ -19,10 +19,11 @@ def engine_failure(reason: str) -> ApiError:
 
 
 class Call:
-    def __init__(self, stream: Any, reader: ResponseReader) -> None:
-        self._stream, self._reader = stream, reader
+    def __init__(self, asked: Generation, stream: Any, reader: ResponseReader) -> None:
+        self.asked, self._stream, self._reader = asked, stream, reader
         self._has_news, self._has_room = asyncio.Event(), asyncio.Event()
-        self._gathered = 0
+        self.responses = self._responses_taken = 0
+        self.is_abandoned = False
         self._ending = ""
         self.reading = asyncio.create_task(self._read())
 
@@ -30,12 +31,11 @@ class Call:
         ending = ENDED_EARLY
         try:
             async for reply in self._stream:
-                if self._reader.final:
-                    continue
-                self._reader.add(reply)
-                self._has_news.set()
-                self._gathered += 1
-                if self._gathered >= MOST_GATHERED_RESPONSES and not self._reader.final:
+                self.responses += 1
+                if not (self.is_abandoned or self._reader.final):
+                    self._reader.add(reply)
+                    self._has_news.set()
+                if self.is_paused:
                     self._has_room.clear()
                     await self._has_room.wait()
         except grpc.aio.AioRpcError as error:
@@ -49,6 +49,12 @@ class Call:
     def is_complete(self) -> bool:
         return self._reader.final
 
+    @property
+    def is_paused(self) -> bool:
+        """Whether the engine waits for the client, and not the other way round."""
+        is_full = self.responses - self._responses_taken >= MOST_GATHERED_RESPONSES
+        return is_full and not (self.is_abandoned or self._reader.final)
+
     async def next_step(self) -> Step | None:
         """None after the last."""
         while not (step := self._reader.take()):
@@ -58,11 +64,16 @@ class Call:
                 return None
             if self._ending:
                 raise engine_failure(self._ending)
-            self._gathered = 0
+            self._responses_taken = self.responses
             self._has_room.set()
             self._has_news.clear()
             await self._has_news.wait()
         return step
+
+    def abandon(self) -> None:
+        """The rest is read and dropped."""
+        self.is_abandoned = True
+        self._has_room.set()
 
     def cancel(self) -> None:
         self._stream.cancel()

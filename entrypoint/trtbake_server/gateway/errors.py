@@ -16,14 +16,14 @@ class ApiError(Exception):
         kind = KINDS.get(self.status, "server_error" if self.status >= 500 else "invalid_request_error")
         return json.dumps({"error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}})
 
-    def response(self) -> web.Response:
-        response = web.json_response(text=self.body(), status=self.status)
+    def response(self, body: str) -> web.Response:
+        response = web.json_response(text=body, status=self.status)
         if self.status == 401:
             response.headers["WWW-Authenticate"] = "Bearer"
         if self.status in (429, 503):
             response.headers["Retry-After"] = "1"
-        if self.status == 503:
-            # A new connection may reach another replica.
+        if self.status in (408, 503):
+            # The rest of a body can't be told from the next request, and a new connection may reach another replica.
             response.force_close()
         return response
 

@@ -12,9 +12,13 @@ STREAM_HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no", "Conte
 COMMENT_SECONDS = 5
 
 
+def _has_unsent_bytes(request: web.Request) -> bool:
+    return bool(request.transport and request.transport.get_write_buffer_size())
+
+
 async def until_sent(request: web.Request) -> None:
     """Wait until the kernel has all of a reply. Until then, the worker's end would cut it short."""
-    if (transport := request.transport) and transport.get_write_buffer_size():
+    if (transport := request.transport) and _has_unsent_bytes(request):
         transport.set_write_buffer_limits(high=0)
         await request.writer.drain()
         if not transport.is_closing():
@@ -42,6 +46,8 @@ class EventStream:
         self._is_silent = True
 
     async def send(self, events: str) -> None:
+        if not events:
+            return
         self._is_silent = False
         if not self.has_begun:
             self.has_begun = True
@@ -67,6 +73,7 @@ class EventStream:
         with suppress(ConnectionError):
             while True:
                 await asyncio.sleep(COMMENT_SECONDS)
-                if self._is_silent:
+                # Never behind unsent bytes: cancelling that wait would cancel the reply's own, which aiohttp shares.
+                if self._is_silent and not _has_unsent_bytes(self._request):
                     await self.send(": waiting\n\n")
                 self._is_silent = True

@@ -1,11 +1,11 @@
-"""Serve /v1/completions and /v1/chat/completions."""
+"""Take a request from its body to its last token, whichever protocol it speaks."""
 
 import asyncio
-import logging
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
+from time import perf_counter
+from typing import TypeVar
 
 from aiohttp import web
 
@@ -13,98 +13,122 @@ from trtbake_server.gateway import metrics
 from trtbake_server.gateway.admission import Admission
 from trtbake_server.gateway.choice import Choice
 from trtbake_server.gateway.decoding import Pieces
-from trtbake_server.gateway.errors import ApiError, invalid
+from trtbake_server.gateway.engine import TritonModel
+from trtbake_server.gateway.errors import invalid
+from trtbake_server.gateway.exchange import EXCHANGE
+from trtbake_server.gateway.guard import noted_failure
 from trtbake_server.gateway.jobs import PreparedRequest, RequestPreparer
+from trtbake_server.gateway.reading import read_body
 from trtbake_server.gateway.replies import Stream, WholeReply, error_event
 from trtbake_server.gateway.sending import EventStream, send_document
 from trtbake_server.gateway.token_metrics import TokenMetrics
+from trtbake_server.settings import Settings
 
 # A larger body is read in a thread: tokenizing it would hold up other clients' tokens.
 INLINE_BYTES = 4096
-CLIENT_LEFT = 499
+GENERATING = {"/v1/chat/completions": RequestPreparer.chat, "/v1/completions": RequestPreparer.completion}
 
-log = logging.getLogger(__name__)
+Result = TypeVar("Result")
 
 
-class Completions:
-    def __init__(self, jobs: RequestPreparer, admission: Admission, tokens: TokenMetrics) -> None:
-        self._jobs, self._admission, self._token_metrics = jobs, admission, tokens
-        self._pieces = Pieces(jobs.vocabulary.tokenizer)
+class Serving:
+    def __init__(
+        self, settings: Settings, preparer: RequestPreparer, admission: Admission, token_metrics: TokenMetrics
+    ) -> None:
+        self._settings, self._preparer, self._admission = settings, preparer, admission
+        self._token_metrics = token_metrics
+        self._pieces = Pieces(preparer.vocabulary.tokenizer)
         self._threads = ThreadPoolExecutor(2)
 
-    async def complete(self, request: web.Request) -> web.StreamResponse:
-        return await self._serve(request, self._jobs.completion)
-
-    async def chat(self, request: web.Request) -> web.StreamResponse:
-        return await self._serve(request, self._jobs.chat)
-
-    async def _serve(self, request: web.Request, make_job: Callable[[bytes], PreparedRequest]) -> web.StreamResponse:
-        arrived, status, events = time.perf_counter(), CLIENT_LEFT, EventStream(request)
+    async def generate(self, request: web.Request) -> web.StreamResponse:
+        # Before a place is taken, so that a body that never ends holds none.
+        body, reply = await read_body(request, self._settings), None
         try:
             async with self._admission.request():
-                if len(body := await request.read()) <= INLINE_BYTES:
-                    job = make_job(body)
-                else:
-                    job = await asyncio.get_running_loop().run_in_executor(self._threads, make_job, body)
-                writer = Stream(job) if job.request.stream else WholeReply(job)
-                if job.request.stream:
-                    with events.kept_alive():
-                        usage = await self._run(job, writer, events, arrived)
-                    response = await events.end(writer.end(usage))
-                else:
-                    response = await send_document(request, writer.end(await self._run(job, writer, events, arrived)))
-            status = response.status
-            return response
-        except web.HTTPException as error:
-            status = error.status
-            raise
-        except ApiError as error:
-            status = error.status
-            if status == 500:
-                log.error("%s", error)
-            return await events.end(error_event(error)) if events.has_begun else error.response()
-        finally:
-            metrics.requests.labels(request.path, status).inc()
+                prepared = await self._interpret(GENERATING[request.path], body)
+                if (count := len(prepared.generations)) > (capacity := self._admission.capacity):
+                    raise invalid("n", f"this asks for {count} choices, and the queue holds {capacity}.")
+                with self._admission.places(count - 1):
+                    reply = Reply(request, prepared, self._pieces, self._preparer.engine, self._token_metrics)
+                    return await reply.send()
+        except Exception as error:
+            if isinstance(error, ConnectionError) or not (reply and reply.events.has_begun):
+                raise
+            return await reply.events.end(error_event(noted_failure(request, error)))
 
-    async def _run(
-        self, job: PreparedRequest, writer: Stream | WholeReply, events: EventStream, arrived: float
-    ) -> dict[str, int]:
-        """Generate all choices, and give the usage."""
-        if (count := len(job.generations)) > self._admission.capacity:
-            raise invalid("n", f"this asks for {count} choices, and the queue holds {self._admission.capacity}.")
-        with self._admission.places(count - 1):
-            metrics.prompt_tokens.inc(prompt := sum(map(len, job.prompts)))
-            if count == 1:
-                completion = await self._generate(job, 0, writer, events, arrived)
-            else:
-                tasks = [
-                    asyncio.create_task(self._generate(job, index, writer, events, arrived)) for index in range(count)
-                ]
-                try:
-                    completion = sum(await asyncio.gather(*tasks))
-                finally:
-                    for task in tasks:
-                        task.cancel()
+    async def _interpret(self, route: Callable[[RequestPreparer, bytes], Result], body: bytes) -> Result:
+        if len(body) <= INLINE_BYTES:
+            return route(self._preparer, body)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, route, self._preparer, body)
+
+
+class Reply:
+    def __init__(
+        self,
+        request: web.Request,
+        prepared: PreparedRequest,
+        pieces: Pieces,
+        engine: TritonModel,
+        token_metrics: TokenMetrics,
+    ) -> None:
+        self._request, self._exchange, self._prepared = request, request[EXCHANGE], prepared
+        self._writer = Stream(prepared) if prepared.request.stream else WholeReply(prepared)
+        self._engine, self._token_metrics = engine, token_metrics
+        self._choices = [Choice(prepared, index, pieces) for index in range(len(prepared.generations))]
+        self.events = EventStream(request)
+
+    def _usage(self) -> dict[str, int]:
+        prompt, completion = self._exchange.prompt_tokens or 0, sum(choice.token_count for choice in self._choices)
         return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
 
-    async def _generate(
-        self, job: PreparedRequest, index: int, writer: Stream | WholeReply, events: EventStream, arrived: float
-    ) -> int:
-        choice, previous, text = Choice(job, index, self._pieces), None, ""
-        async with aclosing(self._jobs.engine.generate(job.generations[index])) as steps:
+    async def send(self) -> web.StreamResponse:
+        self._exchange.model = self._prepared.request.model
+        self._exchange.prompt_tokens = sum(map(len, self._prepared.prompts))
+        metrics.prompt_tokens.inc(self._exchange.prompt_tokens)
+        try:
+            if not self._prepared.request.stream:
+                await self._run_all()
+                return await send_document(self._request, self._writer.end(self._usage()))
+            with self.events.kept_alive():
+                unsent = await self._run_all()
+            return await self.events.end(unsent + self._writer.end(self._usage()))
+        finally:
+            self._exchange.completion_tokens = sum(choice.token_count for choice in self._choices)
+
+    async def _run_all(self) -> str:
+        """A lone choice's last events are left unsent, so that they leave in one write with the reply's."""
+        if len(self._choices) == 1:
+            return await self._run(0)
+
+        async def run_and_send(index: int) -> None:
+            await self.events.send(await self._run(index))
+
+        tasks = [asyncio.create_task(run_and_send(index)) for index in range(len(self._choices))]
+        try:
+            await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()
+        return ""
+
+    async def _run(self, index: int) -> str:
+        """Gives the choice's last events, unsent."""
+        choice, unsent, previous = self._choices[index], "", 0.0
+        async with aclosing(self._engine.generate(self._prepared.generations[index])) as steps:
             async for step in steps:
-                now, before = time.perf_counter(), choice.token_count
-                text = writer.add(choice.add(step.tokens))
-                self._token_metrics.add(choice.token_count - before, previous and now - previous)
-                if previous is None:
-                    metrics.time_to_first_token.observe(now - arrived)
+                now, counted = perf_counter(), choice.token_count
+                events = self._writer.add(choice.add(step.tokens))
+                self._token_metrics.add(choice.token_count - counted, now - previous if previous else None)
+                if not previous:
+                    self._note_first_token()
                 previous = now
                 # An engine that is no longer needed must not wait for a slow client.
                 if choice.stopped:
+                    unsent = events
                     break
-                if text:
-                    await events.send(text)
-                    text = ""
-        if text := text + writer.add(choice.finish()):
-            await events.send(text)
-        return choice.token_count
+                await self.events.send(events)
+        return unsent + self._writer.add(choice.finish())
+
+    def _note_first_token(self) -> None:
+        metrics.time_to_first_token.observe(seconds := self._exchange.seconds)
+        self._exchange.first_token_seconds = self._exchange.first_token_seconds or seconds

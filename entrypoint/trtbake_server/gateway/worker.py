@@ -10,24 +10,17 @@ import sys
 from pathlib import Path
 
 import uvloop
-from aiohttp import web
 
 from trtbake_server import log, manifest
-from trtbake_server.gateway.admission import Admission
-from trtbake_server.gateway.application import application
+from trtbake_server.gateway.application import Gateway
 from trtbake_server.gateway.engine import TritonModel
-from trtbake_server.gateway.forwarding import Forwarder
 from trtbake_server.gateway.jobs import RequestPreparer
 from trtbake_server.gateway.template import read_json
-from trtbake_server.gateway.token_metrics import TokenMetrics
 from trtbake_server.gateway.vocabulary import Vocabulary
 from trtbake_server.settings import Settings
 from trtbake_server.shared_state import SharedState
-from trtbake_server.triton import TOKEN_HEADER
-from trtbake_server.workers import BACKLOG, Assignment
+from trtbake_server.workers import Assignment
 
-# For interrupted requests to tell their clients.
-LAST_WORDS_SECONDS = 0.5
 # How long a thread that reads a large request may keep the event loop from its tokens.
 SWITCH_SECONDS = 0.001
 # Requests leave next to no cycles. At Python's own threshold, each rise in load makes the collector stop all tokens
@@ -48,22 +41,11 @@ async def _serve(root: Path, assignment: Assignment) -> None:
     state, vocabulary = SharedState(Path(assignment.state)), Vocabulary(root / "tokenizer")
     if vocabulary.template.defect and assignment.index == 0:
         logging.getLogger(__name__).info("%s Only /v1/completions will answer.", vocabulary.template.defect)
-    engine = TritonModel(settings.own_address, settings.grpc_port, {f"triton-grpc-protocol-{TOKEN_HEADER}": token})
-    admission = Admission(state, assignment.index, record.max_batch_size + settings.max_queue)
-    jobs = RequestPreparer(record, vocabulary, engine, settings.default_max_tokens or record.default_max_tokens)
-    forwarder = Forwarder(settings.own_address, settings.http_port, {TOKEN_HEADER: token}, admission)
-    runner = web.AppRunner(
-        application(settings, jobs, admission, forwarder, TokenMetrics(state.path.parent)),
-        handler_cancellation=True,
-        shutdown_timeout=LAST_WORDS_SECONDS,
-        access_log=logging.getLogger("access") if settings.log_level == "debug" else None,
-    )
-    await runner.setup()
-    await web.SockSite(runner, socket.socket(fileno=assignment.listener), backlog=BACKLOG).start()
-    # What exists by now stays for good. Left to the collector, it would make for pauses of many tokens.
-    gc.collect()
-    gc.freeze()
-    gc.set_threshold(NEW_OBJECTS_PER_COLLECTION)
+    # Without streaming, the CPU model takes no further request until it has answered.
+    hears_stops = record.streaming or record.toolchain != "cpu"
+    engine = TritonModel(settings.own_address, settings.grpc_port, token, hears_stop_requests=hears_stops)
+    preparer = RequestPreparer(record, vocabulary, engine, settings.default_max_tokens or record.default_max_tokens)
+    gateway = Gateway(settings, preparer, state, assignment.index, token)
 
     async def report_loaded() -> None:
         await engine.wait_until_loaded(vocabulary.size, read_json(root / "engine" / "config.json"))
@@ -71,9 +53,11 @@ async def _serve(root: Path, assignment: Assignment) -> None:
 
     stopped = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopped.set)
-    async with asyncio.TaskGroup() as group:
+    async with gateway.listening(socket.socket(fileno=assignment.listener)), asyncio.TaskGroup() as group:
+        # What exists by now stays for good. Left to the collector, it would make for pauses of many tokens.
+        gc.collect()
+        gc.freeze()
+        gc.set_threshold(NEW_OBJECTS_PER_COLLECTION)
         loading = group.create_task(report_loaded())
         await stopped.wait()
         loading.cancel()
-    admission.interrupt_all()
-    await runner.cleanup()

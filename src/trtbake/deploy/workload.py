@@ -22,6 +22,8 @@ TEMPORARY_BYTES = GIB
 PULL_BYTES_PER_SECOND = 20_000_000
 DISK_BYTES_PER_SECOND = 50_000_000
 FIXED_SECONDS = 300
+# Hopper and the Blackwell of data centres, by the first number of their compute capability.
+FASTEST_GENERATIONS = (9, 10)
 
 
 def runnable_name(record: ImageRecord) -> str:
@@ -86,7 +88,14 @@ class Workload:
 
     @property
     def cores(self) -> int:
-        return 1 + self.gpus
+        """Each rank keeps one busy, and the others carry tokens.
+
+        At an H100's 28,000 a second, the gateway takes up to three cores and Triton one. The other cards make far
+        fewer, and clouds put them in machines of four cores, where a request for more than three would not fit.
+        """
+        if not self.gpus:
+            return 1
+        return self.gpus + (4 if self.gpu.capability[0] in FASTEST_GENERATIONS else 2)
 
     @property
     def memory_request_bytes(self) -> int:

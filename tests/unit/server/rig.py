@@ -3,28 +3,28 @@
 import asyncio
 import os
 import re
+import socket
 import struct
 import threading
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import takewhile
 from types import SimpleNamespace
 from unittest import mock
 
 import grpc
 import openai
-from aiohttp import web
 from tritonclient import grpc as triton
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 from lab.manifests import MANIFEST
 from trtbake import assets
-from trtbake_server.gateway.admission import Admission
-from trtbake_server.gateway.application import application
+from trtbake_server.gateway.application import Gateway
 from trtbake_server.gateway.engine import TritonModel
-from trtbake_server.gateway.forwarding import Forwarder
 from trtbake_server.gateway.jobs import RequestPreparer
-from trtbake_server.gateway.token_metrics import TokenMetrics
 from trtbake_server.gateway.vocabulary import Vocabulary
 from trtbake_server.settings import Settings
 from trtbake_server.shared_state import Phase, SharedState
@@ -50,8 +50,26 @@ def response(tokens, final=False):
 class ScriptedTriton(service_pb2_grpc.GRPCInferenceServiceServicer):
     """A step of `script` is a list of tokens, an error's text, an Event to wait for, or None to break off."""
 
-    def __init__(self, inputs):
+    def __init__(self, inputs, version="2.59.1"):
         self.inputs, self.script, self.requests, self.steps, self.cancelled = inputs, [], [], 0, threading.Event()
+        self.version, self.last_inference = version, 0
+        # For each running request that has an id, whether a stop request has named it.
+        self.stops = {}
+        # Clear it to play a Triton whose process is paused.
+        self.awake = threading.Event()
+        self.awake.set()
+
+    def ServerLive(self, request, context):
+        return service_pb2.ServerLiveResponse(live=self.awake.wait(30))
+
+    def ModelReady(self, request, context):
+        return service_pb2.ModelReadyResponse(ready=self.awake.wait(30))
+
+    def ServerMetadata(self, request, context):
+        return service_pb2.ServerMetadataResponse(version=self.version)
+
+    def ModelStatistics(self, request, context):
+        return service_pb2.ModelStatisticsResponse(model_stats=[{"last_inference": self.last_inference}])
 
     def ServerReady(self, request, context):
         return service_pb2.ServerReadyResponse(ready=True)
@@ -65,13 +83,18 @@ class ScriptedTriton(service_pb2_grpc.GRPCInferenceServiceServicer):
         for tensor in request.inputs:
             tensors.outputs.add(name=tensor.name, datatype=tensor.datatype, shape=tensor.shape)
         self.requests.append({t.name: triton.InferResult(tensors).as_numpy(t.name)[0].tolist() for t in request.inputs})
+        if any(tensor.name == "stop" for tensor in request.inputs):
+            self.stops.get(request.id, threading.Event()).set()
+            yield service_pb2.ModelStreamInferResponse()
+            return
+        stopped = self.stops[request.id] = threading.Event()
         context.add_callback(lambda: finished.is_set() or self.cancelled.set())
-        for step in self.script:
+        for step in takewhile(lambda _: not stopped.is_set(), self.script):
             self.steps += 1
             if step is None:
                 return
             if isinstance(step, threading.Event):
-                while context.is_active() and not step.wait(0.01):
+                while context.is_active() and not (stopped.is_set() or step.wait(0.01)):
                     pass
             else:
                 yield (
@@ -97,39 +120,59 @@ def serving(scripted, options=()):
 
 
 @contextmanager
-def gateway(folder, *, inputs=None, settings=None, **manifest_changes):
+def web_server(text):
+    """Answers every request with `text`, and keeps the bodies by their path."""
+    posted = defaultdict(list)
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(text.encode())
+
+        def do_POST(self):
+            posted[self.path].append(self.rfile.read(int(self.headers["Content-Length"])))
+            self.do_GET()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield SimpleNamespace(port=server.server_port, posted=posted)
+        finally:
+            server.shutdown()
+
+
+@contextmanager
+def gateway(folder, *, inputs=None, settings=None, version="2.59.1", **manifest_changes):
     (shared := folder / "metrics").mkdir(exist_ok=True)
-    scripted = ScriptedTriton(inputs or inputs_of(CPU_TEMPLATE) | GUIDE_INPUTS)
-    settings, manifest = Settings(**(settings or {})), replace(MANIFEST, **manifest_changes)
-    state, vocabulary, loop = (SharedState.create(folder / "state", 2), Vocabulary(folder), asyncio.new_event_loop())
+    scripted = ScriptedTriton(inputs or inputs_of(CPU_TEMPLATE) | GUIDE_INPUTS, version)
+    manifest = replace(MANIFEST, **manifest_changes)
+    state, vocabulary, loop = SharedState.create(folder / "state", 2), Vocabulary(folder), asyncio.new_event_loop()
     state.enter(Phase.SERVING)
+    listener, running = socket.create_server(("127.0.0.1", 0)), AsyncExitStack()
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
 
     async def start(port):
-        engine, admission = (TritonModel("127.0.0.1", port, {}), Admission(state, 0, 4 + settings.max_queue))
+        # Triton's other ports must lead to no other server of this machine.
+        own = Settings(**{"http_port": port, "metrics_port": port, **(settings or {})})
+        engine = TritonModel("127.0.0.1", port, "token")
         await engine.wait_until_loaded(vocabulary.size, {})
-        jobs, forwarder = (
-            RequestPreparer(manifest, vocabulary, engine, 1024),
-            Forwarder("127.0.0.1", port, {}, admission),
-        )
-        app = application(settings, jobs, admission, forwarder, TokenMetrics(shared))
-        await (runner := web.AppRunner(app, handler_cancellation=True)).setup()
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
-        return runner
+        preparer = RequestPreparer(manifest, vocabulary, engine, 1024)
+        await running.enter_async_context(Gateway(own, preparer, state, 0, "token").listening(listener))
+        return engine
+
+    def will_say(text):
+        scripted.script = [[token] for token in vocabulary.encode(text)]
 
     with serving(scripted) as port, mock.patch.dict(os.environ, PROMETHEUS_MULTIPROC_DIR=str(shared)):
-        runner = loop.run_until_complete(start(port))
+        engine = loop.run_until_complete(start(port))
         (thread := threading.Thread(target=loop.run_forever)).start()
-        url = f"http://127.0.0.1:{runner.addresses[0][1]}"
-
-        def will_say(text):
-            scripted.script = [[token] for token in vocabulary.encode(text)]
-
         try:
             with openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0, timeout=30) as client:
                 parts = {"triton": scripted, "state": state, "vocabulary": vocabulary, "will_say": will_say}
-                yield SimpleNamespace(url=url, client=client, **parts)
+                yield SimpleNamespace(url=url, client=client, engine=engine, **parts)
         finally:
-            asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
+            asyncio.run_coroutine_threadsafe(running.aclose(), loop).result()
             loop.call_soon_threadsafe(loop.stop)
             thread.join()
             loop.close()

@@ -18,7 +18,7 @@ def run(script, scenario, options=()):
     scripted.script = script
 
     async def main(port):
-        engine = TritonModel("127.0.0.1", port, {})
+        engine = TritonModel("127.0.0.1", port, "token")
         try:
             async with asyncio.timeout(60):
                 await engine.wait_until_loaded(300, {})
@@ -52,7 +52,7 @@ def test_what_has_gathered_is_one_step():
     async def scenario(engine, _):
         first = await anext(steps := engine.generate(ASKED))
         gate.set()
-        await asyncio.gather(*(call.reading for call in engine._calls))
+        await asyncio.gather(*(call.reading for call in engine.calls))
         return [first.tokens, *[step.tokens async for step in steps]]
 
     gate = threading.Event()
