@@ -10,8 +10,9 @@ from typing import Any
 from huggingface_hub import HfApi, RepoFile, hf_hub_download
 from tqdm import tqdm
 
-from trtbake.model.hub_errors import asking_hub
+from trtbake.model.hub_errors import asking_hub, is_rate_limit
 from trtbake.model.snapshot import PinnedFile, Snapshot
+from trtbake.model.xet import falling_back_to_http
 from trtbake.progress import Advance
 
 Choose = Callable[[Collection[str], Callable[[str], bytes]], list[str]]
@@ -32,7 +33,7 @@ def resolve(source: str, revision: str | None, choose: Choose, kind: str = "mode
     }
     names = choose(listed, lambda name: download(source, commit, name, kind).read_bytes())
     if not all(listed[name].digest for name in names):
-        listed |= _tree(api, source, commit, kind)
+        listed |= asking_hub(source, lambda: _tree(api, source, commit, kind))
     card = getattr(info, "card_data", None)
     licence = getattr(card, "license", None)
     return Snapshot(
@@ -54,7 +55,9 @@ def _tree(api: HfApi, source: str, commit: str, kind: str) -> dict[str, PinnedFi
     """Some mirrors give hashes only here, and some nowhere. Those files are hashed once downloaded."""
     try:
         entries = list(api.list_repo_tree(source, revision=commit, repo_type=kind, recursive=True))
-    except OSError:
+    except OSError as error:
+        if is_rate_limit(error):
+            raise
         return {}
     return {file.path: _pinned(file.size, file.blob_id, file.lfs) for file in entries if isinstance(file, RepoFile)}
 
@@ -62,18 +65,30 @@ def _tree(api: HfApi, source: str, commit: str, kind: str) -> dict[str, PinnedFi
 def download(
     source: str, commit: str, name: str, kind: str, advance: Advance | None = None, *, again: bool = False
 ) -> Path:
+    counted = 0
+
     class Reporter(tqdm):  # type: ignore[type-arg]
+        """Each attempt makes one and starts from nothing, so only bytes beyond those of earlier ones count."""
+
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(total=options.get("total"), file=io.StringIO(), mininterval=3600)
 
         def update(self, n: float | None = 1) -> None:
-            if advance:
-                advance(int(n or 0))
+            nonlocal counted
+            self.n += int(n or 0)
+            if advance and self.n > counted:
+                advance(int(self.n) - counted)
+                counted = int(self.n)
+
+        def update_transfer(self, *arguments: Any, **options: Any) -> None:
+            """Without this, Xet makes a second bar, for the same bytes as they cross the network."""
+
+        set_transfer_postfix_str = update_transfer
 
     def request() -> str:
         return hf_hub_download(source, name, revision=commit, repo_type=kind, tqdm_class=Reporter, force_download=again)
 
-    return Path(asking_hub(source, request))
+    return Path(asking_hub(source, lambda: falling_back_to_http(name, request)))
 
 
 def download_all(source: str, commit: str, names: Collection[str], kind: str, advance: Advance) -> None:
