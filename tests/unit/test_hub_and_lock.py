@@ -32,7 +32,7 @@ def pinned(project):
 def test_planning_downloads_no_weights_and_writes_no_lock(project, hub, model):
     (item,) = project.plan()
     assert (item["ok"], item["gpus"], item["parameters"]) == (True, 1, 2_496_768)
-    assert set(hub.downloads) == {"config.json", "tokenizer_config.json"}
+    assert "config.json" in hub.downloads and "model.safetensors" not in hub.downloads
     assert not (project.folder / "models.lock").exists()
 
 

@@ -52,7 +52,7 @@ def _docker() -> Finding:
     except TrtbakeError as error:
         return Finding("warning", "docker", error.reason, error.fix)
     builder = "with buildx" if docker.has_buildx else "without buildx, which is fine"
-    return Finding("ok", "docker", f"{Path(docker.command[0]).name} {docker.version}, {builder}")
+    return Finding("ok", "docker", f"{'podman' if docker.podman else 'docker'} {docker.version}, {builder}")
 
 
 def _gpus() -> Iterator[Finding]:

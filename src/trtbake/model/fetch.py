@@ -20,14 +20,14 @@ def _hub_cache() -> Path:
     return Path(constants.HF_HUB_CACHE)
 
 
-def _cached_path(snapshot: Snapshot, name: str, kind: str) -> Path:
+def cached_path(snapshot: Snapshot, name: str, kind: str = "model") -> Path:
     """The file's place in the documented layout of the Hub's cache."""
     repository = "--".join([f"{kind}s", *snapshot.source.split("/")])
     return _hub_cache() / repository / "snapshots" / str(snapshot.commit) / name
 
 
 def hub_files(snapshot: Snapshot, names: Collection[str], kind: str = "model") -> dict[str, Path]:
-    paths = {name: _cached_path(snapshot, name, kind) for name in names}
+    paths = {name: cached_path(snapshot, name, kind) for name in names}
     if missing := [name for name, path in paths.items() if not path.is_file()]:
         _download(snapshot, missing, kind)
     if wrong := _mismatches(snapshot, paths):
