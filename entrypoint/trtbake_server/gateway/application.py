@@ -17,11 +17,12 @@ from trtbake_server.gateway.admission import Admission
 from trtbake_server.gateway.cors import add_cors_headers
 from trtbake_server.gateway.forwarding import Forwarder
 from trtbake_server.gateway.guard import guard
-from trtbake_server.gateway.jobs import RequestPreparer
 from trtbake_server.gateway.observing import add_request_id, observer
+from trtbake_server.gateway.preparing import RequestPreparer
 from trtbake_server.gateway.probes import READY_PATHS, Probes
+from trtbake_server.gateway.protocols.routes import COUNTING, GENERATING
 from trtbake_server.gateway.reading import Connection, headers_arrived
-from trtbake_server.gateway.serving import GENERATING, Serving
+from trtbake_server.gateway.serving import Serving
 from trtbake_server.gateway.token_metrics import TokenMetrics
 from trtbake_server.settings import Settings, wants_spans
 from trtbake_server.shared_state import SharedState
@@ -84,7 +85,7 @@ class Gateway:
         app.on_response_prepare.append(add_request_id)
         if origins := self._settings.cors_origins:
             app.on_response_prepare.append(partial(add_cors_headers, origins))
-        app.middlewares.extend([headers_arrived, observer(GENERATING)])
+        app.middlewares.extend([headers_arrived, observer({*GENERATING, *COUNTING})])
         if wants_spans(os.environ):
             from trtbake_server.gateway.tracing import trace_requests
 
@@ -97,6 +98,7 @@ class Gateway:
         serving = Serving(self._settings, self._preparer, self._admission, self._token_metrics)
         return [
             *(web.post(path, serving.generate) for path in GENERATING),
+            *(web.post(path, serving.count) for path in COUNTING),
             *_model_routes(self._preparer),
             *(web.get(path, self._probes.ready) for path in READY_PATHS),
             web.get("/health/live", self._probes.live),

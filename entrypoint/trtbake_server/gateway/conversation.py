@@ -1,102 +1,109 @@
-"""Put a chat request's messages and tools into the form that chat templates and guided decoding take."""
+"""What a chat, a response or a message asks for, whichever protocol carried it."""
 
-import hashlib
-import json
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any, Literal
 
 from trtbake_server.gateway.errors import invalid
-from trtbake_server.gateway.schema import ChatRequest, Message, ToolCall
-from trtbake_server.gateway.tool_calls import FORMATS, ID_LENGTH
 
-TOOL_SHAPE = '{"type": "function", "function": {"name": ...}}'
+# The backend's own `json` guide would also allow an array.
+ANY_OBJECT = {"type": "object", "additionalProperties": True}
+NO_ARGUMENTS = {"type": "object", "properties": {}}
 
 
-def messages_for(template: str, request: ChatRequest) -> list[dict[str, Any]]:
-    def call_id(given: str) -> str:
-        """A conversation begun with another server has ids that Mistral's template would refuse."""
-        fits = FORMATS["mistral"].sign not in template or (len(given) == ID_LENGTH and given.isalnum())
-        return given if fits else hashlib.sha256(given.encode()).hexdigest()[:ID_LENGTH]
+@dataclass(slots=True)
+class ToolCall:
+    id: str
+    name: str
+    # As the model wrote them, so not always JSON.
+    arguments: str
 
-    def call(made: ToolCall, place: int) -> dict[str, Any]:
-        # Templates serialize the arguments themselves.
-        try:
-            arguments = json.loads(made.function.arguments or "{}")
-        except (ValueError, RecursionError):
-            raise invalid(f"messages.{place}.tool_calls", "`arguments` must be a string of valid JSON.") from None
-        function = {"name": made.function.name, "arguments": arguments}
-        return {"id": call_id(made.id), "type": "function", "function": function}
 
-    def plain(message: Message, place: int) -> dict[str, Any]:
-        role = "system" if message.role == "developer" and "developer" not in template else message.role
-        fields: dict[str, Any] = {"role": role, "content": message.content, **(message.model_extra or {})}
-        if message.tool_calls:
-            fields["tool_calls"] = [call(made, place) for made in message.tool_calls]
-        if message.tool_call_id:
-            fields["tool_call_id"] = call_id(message.tool_call_id)
-        return fields
+@dataclass(slots=True)
+class Message:
+    role: str
+    content: str = ""
+    reasoning: str = ""
+    calls: list[ToolCall] = field(default_factory=list)
+    # Of the call that a tool's message answers.
+    call_id: str | None = None
+    # Further keys for the template, such as `name`.
+    extras: Mapping[str, Any] = field(default_factory=dict)
 
-    return [plain(message, place) for place, message in enumerate(request.messages)]
+
+@dataclass(frozen=True)
+class Guide:
+    """A form that the answer must have."""
+
+    kind: Literal["json_schema", "regex", "choice"]
+    definition: Any
+    # The field that asked for it.
+    param: str
 
 
 @dataclass(frozen=True)
 class Tools:
-    # The schema of each tool's arguments, by its name.
-    parameters: dict[str, dict[str, Any]]
+    # In the chat protocol's form, which templates take. The order of their keys reaches the prompt.
+    definitions: Sequence[Mapping[str, Any]]
     required: bool
     chosen: str | None
     several: bool
 
-    def forcing_schema(self) -> dict[str, Any]:
-        if self.chosen:
-            return self.parameters[self.chosen]
-        definitions: dict[str, Any] = {}
-        options = []
-        for index, (name, schema) in enumerate(self.parameters.items()):
-            properties = {"name": {"enum": [name]}, "arguments": _hoist(schema, f"tool{index}", definitions)}
-            options.append({"type": "object", "properties": properties, "required": [*properties]})
-        calls = {"type": "array", "minItems": 1, "items": {"anyOf": options}} if self.several else {"anyOf": options}
-        return {**calls, "$defs": definitions}
+    @property
+    def parameters(self) -> dict[str, dict[str, Any]]:
+        """The schema of each tool's arguments, by its name."""
+        functions = (tool["function"] for tool in self.definitions)
+        return {function["name"]: function.get("parameters") or NO_ARGUMENTS for function in functions}
 
 
-def _hoist(schema: dict[str, Any], prefix: str, definitions: dict[str, Any]) -> dict[str, str]:
-    """Move a tool's schema among `definitions`, and refer to it. References start from the outermost schema."""
-
-    def renamed(node: Any) -> Any:
-        if isinstance(node, list):
-            return [renamed(item) for item in node]
-        if not isinstance(node, dict):
-            return node
-        copy = {key: renamed(value) for key, value in node.items()}
-        if isinstance(target := node.get("$ref"), str) and target.startswith("#"):
-            copy["$ref"] = "_".join([f"#/$defs/{prefix}", *target.split("/", 2)[2:]])
-        return copy
-
-    moved = definitions[prefix] = renamed(schema)
-    for key in ("$defs", "definitions"):
-        if isinstance(own := moved.pop(key, None), dict):
-            definitions |= {f"{prefix}_{name}": value for name, value in own.items()}
-    return {"$ref": f"#/$defs/{prefix}"}
+@dataclass(frozen=True, kw_only=True)
+class Conversation:
+    messages: Sequence[Message]
+    tools: Tools | None = None
+    guide: Guide | None = None
+    # None leaves these two to the template.
+    thinks: bool | None = None
+    effort: str | None = None
+    # None leaves it to the image.
+    separate_reasoning: bool | None = True
+    # The answer goes on from the last message's text.
+    continues: bool = False
+    variables: Mapping[str, Any] = field(default_factory=dict)
+    adds_bos: bool = False
 
 
-def _function(tool: Any, param: str) -> dict[str, Any]:
-    function = tool.get("function") if isinstance(tool, dict) and tool.get("type") == "function" else None
-    if not isinstance(function, dict) or not isinstance(function.get("name"), str) or not function["name"]:
-        others = '"auto", "none", "required" or ' if param == "tool_choice" else ""
-        raise invalid(param, f"give {others}{TOOL_SHAPE}.")
-    if not isinstance(function.get("parameters") or {}, dict):
-        raise invalid(param, "`parameters` must be a JSON Schema object.")
-    return function
+def function_tool(name: str, description: str | None, parameters: Mapping[str, Any] | None) -> dict[str, Any]:
+    function = {"name": name, "description": description or "", "parameters": parameters or NO_ARGUMENTS}
+    return {"type": "function", "function": function}
 
 
-def tools_of(request: ChatRequest) -> Tools | None:
+def callable_tools(
+    definitions: Sequence[Mapping[str, Any]],
+    mode: Literal["auto", "none", "required"],
+    *,
+    among: Collection[str] | None = None,
+    chosen: str | None = None,
+    several: bool,
+) -> Tools | None:
     """The tools that the model may call, if any."""
-    functions = [_function(tool, f"tools.{place}") for place, tool in enumerate(request.tools)]
-    parameters = {one["name"]: one.get("parameters") or {"type": "object", "properties": {}} for one in functions}
-    choice = request.tool_choice
-    if choice == "none" or (choice == "auto" and not functions):
-        return None
-    chosen = None if choice in ("auto", "required") else _function(choice, "tool_choice")["name"]
-    if not functions or (chosen and chosen not in parameters):
-        raise invalid("tool_choice", f"it calls for {f'`{chosen}`' if chosen else 'a tool'}; list that under `tools`.")
-    return Tools(parameters, required=choice != "auto", chosen=chosen, several=request.parallel_tool_calls)
+    names = {tool["function"]["name"] for tool in definitions}
+    if unknown := next((name for name in ([chosen] if chosen else among or ()) if name not in names), None):
+        raise invalid("tool_choice", f"it calls for `{unknown[:200]}`; list that under `tools`.")
+    allowed = [tool for tool in definitions if among is None or tool["function"]["name"] in among]
+    if mode == "required" and not allowed:
+        raise invalid("tool_choice", "it calls for a tool; list that under `tools`.")
+    return Tools(allowed, mode == "required", chosen, several) if allowed and mode != "none" else None
+
+
+def as_turns(pieces: Sequence[Message], *, joined_roles: Collection[str]) -> list[Message]:
+    """Templates take a turn as one message, where the newer protocols have a piece for each part of it."""
+    turns: list[Message] = []
+    for role, group in groupby(pieces, lambda piece: piece.role):
+        run = list(group)
+        if role in joined_roles and len(run) > 1:
+            content = "\n".join(piece.content for piece in run if piece.content)
+            reasoning = "\n".join(piece.reasoning for piece in run if piece.reasoning)
+            run = [Message(role, content, reasoning, [call for piece in run for call in piece.calls])]
+        turns += run
+    return turns

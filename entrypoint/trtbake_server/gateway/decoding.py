@@ -1,4 +1,4 @@
-"""Turn tokens into text as they come, and cut it at a stop string.
+"""Turn tokens into text as they come.
 
 Tokens pass one at a time, so the text doesn't depend on how they were grouped, or on whether it is streamed.
 """
@@ -31,11 +31,6 @@ class Decoder:
         self._pending: list[int] = []
         self._given = 0
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether the next token's text is the one that `Pieces.of_one_token` may have."""
-        return self._started and not self._pending and not self._visible
-
     def add(self, token: int) -> str:
         if token in self._visible:
             return self.flush() + self._visible[token]
@@ -64,28 +59,3 @@ class Decoder:
         self._started = self._started or bool(self._pieces.of(self._pending))
         self._pending, self._given = [], 0
         return new
-
-
-class Scanner:
-    """Passes text on until one of `marks` appears, and holds back what may be the start of one."""
-
-    def __init__(self, marks: Sequence[str]) -> None:
-        self._marks = marks
-        self._longest = max(map(len, marks), default=0)
-        self._first_characters = {mark[0] for mark in marks}
-        # Once a mark is found, this starts with it.
-        self.held = ""
-        self.found = False
-
-    def add(self, text: str) -> str:
-        text = self.held + text
-        if places := [place for mark in self._marks if (place := text.find(mark)) >= 0]:
-            self.found, cut = True, min(places)
-        else:
-            starts = range(max(len(text) - self._longest + 1, 0), len(text))
-            cut = next((start for start in starts if self._may_begin_a_mark(text, start)), len(text))
-        self.held = text[cut:]
-        return text[:cut]
-
-    def _may_begin_a_mark(self, text: str, start: int) -> bool:
-        return text[start] in self._first_characters and any(mark.startswith(text[start:]) for mark in self._marks)

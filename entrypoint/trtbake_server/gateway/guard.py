@@ -10,6 +10,7 @@ from trtbake_server.gateway.cors import is_preflight
 from trtbake_server.gateway.errors import ApiError
 from trtbake_server.gateway.exchange import CLIENT_LEFT, EXCHANGE
 from trtbake_server.gateway.probes import OPEN_PATHS
+from trtbake_server.gateway.protocols.routes import error_body
 from trtbake_server.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -63,7 +64,7 @@ def guard(settings: Settings) -> Middleware:
             return web.Response(status=CLIENT_LEFT)
         except Exception as error:
             failure = noted_failure(request, error)
-            return failure.response(failure.body())
+            return failure.response(error_body(request.path, failure))
         if not (exchange := request[EXCHANGE]).error:
             exchange.status = response.status
         return response

@@ -1,34 +1,82 @@
-"""The request bodies. A null counts as an absent field, and a field that isn't known here is refused."""
+"""What the request bodies of all protocols share. A null counts as an absent field."""
 
-from typing import Annotated, Any, Literal, TypeVar
+from collections.abc import Iterator
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 from pydantic_core import from_json
 
 from trtbake_server.gateway.errors import ApiError, invalid, unsupported
+from trtbake_server.gateway.vocabulary import too_long
 
 MOST_CHOICES = 128
+MOST_FIELDS = 1000
 INT32_MAX = 2**31 - 1
-# They describe the caller or its account, and don't change the answer.
-IGNORED = {"user", "metadata", "store", "service_tier", "safety_identifier", "prompt_cache_key", "prediction"}
-# Parameters that no engine here honours, with the value that asks for nothing. Clients send those unprompted.
-NEUTRAL: dict[str, Any] = {
-    "logprobs": False,
-    "top_logprobs": 0,
-    "logit_bias": {},
-    "suffix": "",
-    "best_of": 1,
-    "modalities": ["text"],
-    "reasoning_effort": "none",
-    "min_p": 0,
-    "length_penalty": 1,
-    "use_beam_search": False,
-    "skip_special_tokens": True,
+# They describe the caller, its account or a cache, and can't change the answer.
+IGNORED = {
+    *("user", "user_profile_id", "workspace_id", "safety_identifier", "metadata", "client_metadata", "request_id"),
+    *("store", "service_tier", "speed", "priority", "inference_geo", "prediction", "max_tool_calls", "stream_options"),
+    *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "cache_control"),
 }
+# A parameter that isn't implemented may have a value that asks for nothing. That is an empty one, except for these.
+NEUTRAL: dict[str, tuple[Any, ...]] = {
+    **dict.fromkeys(("best_of", "num_beams", "length_penalty", "typical_p", "tfs_z", "repeat_penalty"), (1,)),
+    **dict.fromkeys(("do_sample", "include_reasoning", "spaces_between_special_tokens"), (True,)),
+    **dict.fromkeys(("enable_thinking", "think", "thinking", "prompt_logprobs"), ()),
+    "modalities": (["text"],),
+    "reasoning_effort": ("none",),
+    "verbosity": ("medium",),
+    "function_call": ("none", "auto"),
+    "context_management": ([], {}, {"edits": []}, {"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]}),
+}
+ONLY_TEXT = 'this model takes only text, as a string or as parts like {"type": "text", "text": "..."}'
 
+
+def _joined_text(content: Any) -> Any:
+    def texts() -> Iterator[str]:
+        for part in content:
+            text = part.get("text", part.get("refusal")) if isinstance(part, dict) else None
+            if not isinstance(text, str):
+                raise ValueError(ONLY_TEXT)
+            yield text
+
+    return "\n".join(texts()) if isinstance(content, list) else content
+
+
+def _biases(given: Any) -> dict[int, float]:
+    def pairs() -> Iterator[tuple[int, float]]:
+        for token, bias in given.items():
+            if not (token.isdecimal() and len(token) < 10 and type(bias) in (int, float) and -100 <= bias <= 100):
+                raise ValueError(f"`{token[:40]}` must be a token id, with a number from -100 to 100")
+            yield int(token), bias
+
+    if not isinstance(given, dict):
+        raise ValueError('give numbers by token id, such as {"504": -100}')
+    return dict(pairs())
+
+
+Item = TypeVar("Item")
+# pydantic would otherwise go on to describe each of a million wrong items.
+Items = Annotated[list[Item], Field(fail_fast=True)]
 Count = Annotated[int, Field(ge=1, le=INT32_MAX)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
-StopString = Annotated[str, Field(max_length=1000)]
+Alternatives = Annotated[int, Field(ge=0, le=20)]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+JoinedText = Annotated[str, BeforeValidator(_joined_text)]
+StopStrings = Annotated[
+    Items[Annotated[str, Field(max_length=1000)]],
+    Field(max_length=32),
+    BeforeValidator(lambda stop: [stop] if isinstance(stop, str) else stop),
+]
 
 
 class Part(BaseModel):
@@ -37,31 +85,39 @@ class Part(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, data: Any) -> Any:
-        return {key: value for key, value in data.items() if value is not None} if isinstance(data, dict) else data
+        if not isinstance(data, dict):
+            return data
+        if len(data) > MOST_FIELDS:
+            raise ApiError(f"An object of the body has {len(data)} fields; at most {MOST_FIELDS}.", code="invalid_body")
+        return {key: value for key, value in data.items() if value is not None}
 
 
-class StreamOptions(Part):
-    # pydantic would otherwise copy the default for each request.
-    model_config = ConfigDict(frozen=True)
+class PromptPart(Part):
+    """Takes at least a token of the prompt, so a request with too many is refused before all are read."""
 
-    include_usage: bool = False
-
-
-class JsonSchema(Part):
-    definition: dict[str, Any] = Field(alias="schema")
-
-
-class ResponseFormat(Part):
-    type: Literal["text", "json_object", "json_schema"]
-    json_schema: JsonSchema | None = None
+    @model_validator(mode="before")
+    @classmethod
+    def _counted(cls, data: Any, info: ValidationInfo) -> Any:
+        assert info.context
+        info.context["parts"] += 1
+        if info.context["parts"] > info.context["limit"]:
+            raise too_long(f"at least {info.context['parts']}", info.context["limit"], info.context["param"])
+        return data
 
 
-class Request(Part):
+class Body(Part):
+    # The field that holds the prompt.
+    prompt_field: ClassVar[str] = "messages"
+
     model: str
+
+
+class Request(Body):
+    """Asks for a generation. A protocol gives these fields its own names."""
+
     max_tokens: Count | None = None
-    max_completion_tokens: Count | None = None
     min_tokens: Annotated[int, Field(ge=0, le=INT32_MAX)] = 0
-    n: Annotated[int, Field(ge=1, le=MOST_CHOICES)] = 1
+    n: Annotated[int, Field(ge=1, le=1)] = 1
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     top_p: Annotated[float, Field(ge=0, le=1)] | None = None
     top_k: Annotated[int, Field(ge=-1, le=INT32_MAX)] | None = None
@@ -69,77 +125,35 @@ class Request(Part):
     presence_penalty: Penalty = 0
     frequency_penalty: Penalty = 0
     seed: Annotated[int, Field(ge=-(2**63), lt=2**64)] | None = None
-    stop: Annotated[list[StopString], Field(max_length=32)] = []
-    stop_token_ids: Annotated[list[int], Field(max_length=32)] = []
+    logit_bias: Annotated[dict[int, float], PlainValidator(_biases)] = {}
+    bad_words: Annotated[Items[Annotated[str, Field(max_length=100)]], Field(max_length=512)] = []
+    stop: StopStrings = []
+    stop_token_ids: Annotated[Items[int], Field(max_length=32)] = []
+    include_stop_str_in_output: bool = False
     ignore_eos: bool = False
-    response_format: ResponseFormat | None = None
+    skip_special_tokens: bool = True
+    # -1 keeps as many as fit.
+    truncate_prompt_tokens: Annotated[int, Field(ge=-1, le=INT32_MAX)] = 0
     stream: bool = False
-    stream_options: StreamOptions = StreamOptions()
-    return_token_ids: bool = False
 
-    @field_validator("stop", mode="before")
-    @classmethod
-    def _one_or_several(cls, stop: Any) -> Any:
-        return [stop] if isinstance(stop, str) else stop
+    @property
+    def answer_limit(self) -> int | None:
+        return self.max_tokens
 
+    @property
+    def alternatives(self) -> int | None:
+        """How many of the likeliest tokens to give beside each one. None asks for no log probabilities at all."""
+        return None
 
-class CompletionRequest(Request):
-    prompt: list[str | list[int]]
-    echo: bool = False
-
-    @field_validator("prompt", mode="plain")
-    @classmethod
-    def _as_several(cls, prompt: Any) -> Any:
-        def is_one(value: Any) -> bool:
-            return isinstance(value, str) or (isinstance(value, list) and set(map(type, value)) <= {int})
-
-        if is_one(prompt):
-            return [prompt]
-        if isinstance(prompt, list) and all(map(is_one, prompt)):
-            return prompt
-        raise ValueError("give a string, a list of token ids, or a list of either")
+    @property
+    def scores_prompt(self) -> bool:
+        return False
 
 
-class CalledFunction(Part):
-    name: str
-    arguments: str
+Kind = TypeVar("Kind", bound=Body)
 
 
-class ToolCall(Part):
-    id: str
-    function: CalledFunction
-
-
-class Message(Part):
-    role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str = ""
-    tool_calls: list[ToolCall] = []
-    tool_call_id: str | None = None
-
-    @field_validator("content", mode="before")
-    @classmethod
-    def _as_text(cls, content: Any) -> Any:
-        if not isinstance(content, list):
-            return content
-        texts = [part.get("text") if isinstance(part, dict) else None for part in content]
-        if not all(isinstance(text, str) for text in texts):
-            raise ValueError('this model takes only text, as a string or as parts like {"type": "text", "text": "..."}')
-        return "\n".join(map(str, texts))
-
-
-class ChatRequest(Request):
-    messages: Annotated[list[Message], Field(min_length=1)]
-    # Left as they were sent, since the order of their keys reaches the prompt.
-    tools: list[dict[str, Any]] = []
-    tool_choice: Any = "auto"
-    parallel_tool_calls: bool = True
-    chat_template_kwargs: dict[str, Any] = {}
-
-
-Body = TypeVar("Body", bound=Request)
-
-
-def parse(kind: type[Body], body: bytes) -> Body:
+def parse(kind: type[Kind], body: bytes, prompt_limit: int) -> Kind:
     try:
         data = from_json(body, allow_inf_nan=False)
     except ValueError as error:
@@ -147,14 +161,16 @@ def parse(kind: type[Body], body: bytes) -> Body:
     if not isinstance(data, dict):
         raise ApiError('The body must be a JSON object, such as {"model": ...}.', code="invalid_json")
     try:
-        request = kind.model_validate(data)
+        request = kind.model_validate(data, context={"parts": 0, "limit": prompt_limit, "param": kind.prompt_field})
     except ValidationError as error:
-        first = error.errors(include_input=False, include_url=False)[0]
-        reason = "Input should be an object" if first["type"] == "model_type" else first["msg"]
-        raise invalid(".".join(map(str, first["loc"])), f"{reason.removeprefix('Value error, ')}.") from None
+        raise _first_fault(error) from None
     for name, value in (request.model_extra or {}).items():
-        # With /v1/completions, `logprobs: 0` asks for the chosen token's.
-        is_neutral = name in NEUTRAL and value == NEUTRAL[name] and (name != "logprobs" or value is False)
-        if name not in IGNORED and not is_neutral:
-            raise unsupported(name, "this server has no such parameter or doesn't implement it. Leave it out.")
+        if name not in IGNORED and not (value in NEUTRAL[name] if name in NEUTRAL else not value):
+            raise unsupported(name[:200], "this server has no such parameter or doesn't implement it. Leave it out.")
     return request
+
+
+def _first_fault(error: ValidationError) -> ApiError:
+    first = error.errors(include_input=False, include_url=False)[0]
+    reason = "Input should be an object" if first["type"] in ("model_type", "model_attributes_type") else first["msg"]
+    return invalid(".".join(map(str, first["loc"])), f"{reason.removeprefix('Value error, ')[:400]}.")

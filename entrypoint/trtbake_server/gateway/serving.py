@@ -12,21 +12,20 @@ from aiohttp import web
 from trtbake_server.gateway import metrics
 from trtbake_server.gateway.admission import Admission
 from trtbake_server.gateway.choice import Choice
-from trtbake_server.gateway.decoding import Pieces
 from trtbake_server.gateway.engine import TritonModel
 from trtbake_server.gateway.errors import invalid
 from trtbake_server.gateway.exchange import EXCHANGE
 from trtbake_server.gateway.guard import noted_failure
-from trtbake_server.gateway.jobs import PreparedRequest, RequestPreparer
+from trtbake_server.gateway.preparing import PreparedRequest, RequestPreparer
+from trtbake_server.gateway.protocols.routes import COUNTING, GENERATING
+from trtbake_server.gateway.protocols.writer import Writer
 from trtbake_server.gateway.reading import read_body
-from trtbake_server.gateway.replies import Stream, WholeReply, error_event
 from trtbake_server.gateway.sending import EventStream, send_document
 from trtbake_server.gateway.token_metrics import TokenMetrics
 from trtbake_server.settings import Settings
 
 # A larger body is read in a thread: tokenizing it would hold up other clients' tokens.
 INLINE_BYTES = 4096
-GENERATING = {"/v1/chat/completions": RequestPreparer.chat, "/v1/completions": RequestPreparer.completion}
 
 Result = TypeVar("Result")
 
@@ -37,7 +36,6 @@ class Serving:
     ) -> None:
         self._settings, self._preparer, self._admission = settings, preparer, admission
         self._token_metrics = token_metrics
-        self._pieces = Pieces(preparer.vocabulary.tokenizer)
         self._threads = ThreadPoolExecutor(2)
 
     async def generate(self, request: web.Request) -> web.StreamResponse:
@@ -45,16 +43,20 @@ class Serving:
         body, reply = await read_body(request, self._settings), None
         try:
             async with self._admission.request():
-                prepared = await self._interpret(GENERATING[request.path], body)
+                prepared, writer = await self._interpret(GENERATING[request.path], body)
                 if (count := len(prepared.generations)) > (capacity := self._admission.capacity):
                     raise invalid("n", f"this asks for {count} choices, and the queue holds {capacity}.")
                 with self._admission.places(count - 1):
-                    reply = Reply(request, prepared, self._pieces, self._preparer.engine, self._token_metrics)
+                    reply = Reply(request, prepared, writer, self._preparer.engine, self._token_metrics)
                     return await reply.send()
         except Exception as error:
             if isinstance(error, ConnectionError) or not (reply and reply.events.has_begun):
                 raise
-            return await reply.events.end(error_event(noted_failure(request, error)))
+            return await reply.events.end(writer.error_event(noted_failure(request, error)))
+
+    async def count(self, request: web.Request) -> web.StreamResponse:
+        body = await read_body(request, self._settings)
+        return web.json_response(await self._interpret(COUNTING[request.path], body))
 
     async def _interpret(self, route: Callable[[RequestPreparer, bytes], Result], body: bytes) -> Result:
         if len(body) <= INLINE_BYTES:
@@ -67,33 +69,29 @@ class Reply:
         self,
         request: web.Request,
         prepared: PreparedRequest,
-        pieces: Pieces,
+        writer: Writer,
         engine: TritonModel,
         token_metrics: TokenMetrics,
     ) -> None:
         self._request, self._exchange, self._prepared = request, request[EXCHANGE], prepared
-        self._writer = Stream(prepared) if prepared.request.stream else WholeReply(prepared)
+        self._writer = writer
         self._engine, self._token_metrics = engine, token_metrics
-        self._choices = [Choice(prepared, index, pieces) for index in range(len(prepared.generations))]
+        self._choices = [Choice(prepared, index) for index in range(len(prepared.generations))]
         self.events = EventStream(request)
-
-    def _usage(self) -> dict[str, int]:
-        prompt, completion = self._exchange.prompt_tokens or 0, sum(choice.token_count for choice in self._choices)
-        return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
 
     async def send(self) -> web.StreamResponse:
         self._exchange.model = self._prepared.request.model
-        self._exchange.prompt_tokens = sum(map(len, self._prepared.prompts))
+        self._exchange.prompt_tokens = self._writer.usage.prompt
         metrics.prompt_tokens.inc(self._exchange.prompt_tokens)
         try:
             if not self._prepared.request.stream:
                 await self._run_all()
-                return await send_document(self._request, self._writer.end(self._usage()))
+                return await send_document(self._request, self._writer.end())
             with self.events.kept_alive():
                 unsent = await self._run_all()
-            return await self.events.end(unsent + self._writer.end(self._usage()))
+            return await self.events.end(unsent + self._writer.end())
         finally:
-            self._exchange.completion_tokens = sum(choice.token_count for choice in self._choices)
+            self._exchange.completion_tokens = self._writer.usage.completion
 
     async def _run_all(self) -> str:
         """A lone choice's last events are left unsent, so that they leave in one write with the reply's."""
@@ -117,7 +115,7 @@ class Reply:
         async with aclosing(self._engine.generate(self._prepared.generations[index])) as steps:
             async for step in steps:
                 now, counted = perf_counter(), choice.token_count
-                events = self._writer.add(choice.add(step.tokens))
+                events = self._writer.add(choice.add(step))
                 self._token_metrics.add(choice.token_count - counted, now - previous if previous else None)
                 if not previous:
                     self._note_first_token()

@@ -1,15 +1,28 @@
 """The model's tokenizer, chat template, end tokens and sampling defaults, from the image's tokenizer folder."""
 
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from tokenizers import AddedToken, Tokenizer
 
-from trtbake_server.gateway.errors import ApiError
-from trtbake_server.gateway.template import ChatTemplate, read_json
+from trtbake_server.chat_templates import read_json, special_tokens
+from trtbake_server.gateway.errors import ApiError, invalid
+from trtbake_server.gateway.parsing.dialects import dialect_of
+from trtbake_server.gateway.template import ChatTemplate
 
 ADDED_TOKEN_OPTIONS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 SAMPLING_KEYS = ("temperature", "top_p", "top_k", "repetition_penalty")
+# A long text is counted in slices, since the tokenizer takes hundreds of bytes of memory for each of its characters.
+SLICE_CHARACTERS = 16_384
+# More than a cut between two slices can add to their count.
+TOKENS_OF_A_CUT = 32
+
+
+def too_long(count: int | str, limit: int, param: str) -> ApiError:
+    # Clients such as LangChain know this error by "prompt is too long".
+    message = f"The prompt is too long: it has {count} tokens, and this model takes at most {limit}. Shorten it."
+    return ApiError(message, code="context_length_exceeded", param=param)
 
 
 def _load_tokenizer(folder: Path, settings: dict[str, Any]) -> Any:
@@ -26,23 +39,22 @@ def _load_tokenizer(folder: Path, settings: dict[str, Any]) -> Any:
     return tokenizer
 
 
-def _special_tokens(settings: dict[str, Any]) -> dict[str, str]:
-    named = {key: value for key, value in settings.items() if key.endswith("_token")}
-    texts = {key: value.get("content") if isinstance(value, dict) else value for key, value in named.items()}
-    return {key: text for key, text in texts.items() if isinstance(text, str)}
-
-
 class Vocabulary:
     def __init__(self, folder: Path) -> None:
         settings, config = read_json(folder / "tokenizer_config.json"), read_json(folder / "config.json")
         generation = read_json(folder / "generation_config.json")
-        special = _special_tokens(read_json(folder / "special_tokens_map.json")) | _special_tokens(settings)
+        special = special_tokens(folder)
         self.tokenizer = _load_tokenizer(folder, settings)
+        added = self.tokenizer.get_added_tokens_decoder().items()
+        self.special_texts: dict[int, str] = {number: token.content for number, token in added if token.special}
         self.template = ChatTemplate(folder, special)
+        self.dialect = dialect_of(self.template.tool_source)
         self.size: int = config.get("vocab_size") or self.tokenizer.get_vocab_size()
+        self._longest_token = max(map(len, self.tokenizer.get_vocab()))
         self._bos = self._bos_of_prompts(special.get("bos_token"), settings.get("add_bos_token"))
         # The tokenizer's own comes first, since guided decoding can end with no other.
         ends = [self.tokenizer.token_to_id(special.get("eos_token", "")), self._end_of_turn()]
+        ends += map(self.tokenizer.token_to_id, self.dialect.end_marks)
         for listed in (generation.get("eos_token_id"), config.get("eos_token_id")):
             ends += listed if isinstance(listed, list) else [listed]
         self.end_tokens: list[int] = [end for end in dict.fromkeys(ends) if end is not None and 0 <= end < self.size]
@@ -64,8 +76,7 @@ class Vocabulary:
             rest = self.template.render(messages, variables={"add_generation_prompt": False}).partition(answer)[2]
         except ApiError:
             return None
-        added = self.tokenizer.get_added_tokens_decoder().items()
-        return next((id for id, token in added if token.special and rest.lstrip().startswith(token.content)), None)
+        return next((number for number, text in self.special_texts.items() if rest.lstrip().startswith(text)), None)
 
     def encode(self, text: str) -> list[int]:
         """Exactly this text. A chat template writes the BOS itself, if the model wants one."""
@@ -73,6 +84,34 @@ class Vocabulary:
         return list(self.tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids)
 
     def encode_prompt(self, text: str) -> list[int]:
-        """With one BOS if the model takes one, whether or not the text starts with it."""
-        ids = self.encode(text)
-        return ids if self._bos is None or ids[:1] == [self._bos] else [self._bos, *ids]
+        return self.with_bos(self.encode(text))
+
+    def with_bos(self, tokens: list[int]) -> list[int]:
+        """With one BOS if the model takes one, whether or not the tokens start with it."""
+        return tokens if self._bos is None or tokens[:1] == [self._bos] else [self._bos, *tokens]
+
+    def encode_end(self, text: str, count: int) -> list[int]:
+        """Enough of the text's end to hold its last `count` tokens as they are in the whole."""
+        length = max(count, SLICE_CHARACTERS)
+        while len(tokens := self.encode(text[-length:])) < count + TOKENS_OF_A_CUT and length < len(text):
+            length *= 2
+        return tokens
+
+    def join_within(self, parts: Iterable[str], limit: int, param: str) -> str:
+        """The parts as one text. It is refused as soon as it is certain to have over `limit` tokens."""
+        text, counted, tokens = "", 0, 0
+        for part in parts:
+            text += part
+            if (fewest := len(text) // self._longest_token) > limit and len(text) > SLICE_CHARACTERS:
+                raise too_long(f"at least {fewest}", limit, param)
+            while len(text) > limit and len(text) - counted > SLICE_CHARACTERS:
+                tokens += len(self.encode(text[counted : counted + SLICE_CHARACTERS])) - TOKENS_OF_A_CUT
+                counted += SLICE_CHARACTERS
+                if tokens > limit:
+                    raise too_long(f"at least {tokens}", limit, param)
+        return text
+
+    def known(self, tokens: Sequence[int], param: str) -> Sequence[int]:
+        if tokens and not 0 <= min(tokens) <= max(tokens) < self.size:
+            raise invalid(param, f"token ids must be from 0 to {self.size - 1}.")
+        return tokens

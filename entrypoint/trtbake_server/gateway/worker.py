@@ -12,10 +12,10 @@ from pathlib import Path
 import uvloop
 
 from trtbake_server import log, manifest
+from trtbake_server.chat_templates import read_json
 from trtbake_server.gateway.application import Gateway
 from trtbake_server.gateway.engine import TritonModel
-from trtbake_server.gateway.jobs import RequestPreparer
-from trtbake_server.gateway.template import read_json
+from trtbake_server.gateway.preparing import RequestPreparer
 from trtbake_server.gateway.vocabulary import Vocabulary
 from trtbake_server.settings import Settings
 from trtbake_server.shared_state import SharedState
@@ -44,7 +44,7 @@ async def _serve(root: Path, assignment: Assignment) -> None:
     # Without streaming, the CPU model takes no further request until it has answered.
     hears_stops = record.streaming or record.toolchain != "cpu"
     engine = TritonModel(settings.own_address, settings.grpc_port, token, hears_stop_requests=hears_stops)
-    preparer = RequestPreparer(record, vocabulary, engine, settings.default_max_tokens or record.default_max_tokens)
+    preparer = RequestPreparer(record, vocabulary, engine, settings)
     gateway = Gateway(settings, preparer, state, assignment.index, token)
 
     async def report_loaded() -> None:

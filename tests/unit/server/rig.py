@@ -24,7 +24,7 @@ from lab.manifests import MANIFEST
 from trtbake import assets
 from trtbake_server.gateway.application import Gateway
 from trtbake_server.gateway.engine import TritonModel
-from trtbake_server.gateway.jobs import RequestPreparer
+from trtbake_server.gateway.preparing import RequestPreparer
 from trtbake_server.gateway.vocabulary import Vocabulary
 from trtbake_server.settings import Settings
 from trtbake_server.shared_state import Phase, SharedState
@@ -157,7 +157,7 @@ def gateway(folder, *, inputs=None, settings=None, version="2.59.1", **manifest_
         own = Settings(**{"http_port": port, "metrics_port": port, **(settings or {})})
         engine = TritonModel("127.0.0.1", port, "token")
         await engine.wait_until_loaded(vocabulary.size, {})
-        preparer = RequestPreparer(manifest, vocabulary, engine, 1024)
+        preparer = RequestPreparer(manifest, vocabulary, engine, own)
         await running.enter_async_context(Gateway(own, preparer, state, 0, "token").listening(listener))
         return engine
 

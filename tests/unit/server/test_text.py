@@ -13,7 +13,7 @@ from transformers import AutoTokenizer, LlamaTokenizer
 from lab.project import SMOLLM2
 from lab.tiny_model import CHAT_TEMPLATE
 from lab.tools import CHECKOUT
-from trtbake_server.gateway.decoding import Decoder, Pieces, Scanner
+from trtbake_server.gateway.decoding import Decoder, Pieces
 from trtbake_server.gateway.errors import ApiError
 from trtbake_server.gateway.vocabulary import Vocabulary
 
@@ -81,14 +81,6 @@ def test_a_continuation_keeps_its_first_space_and_no_piece_has_half_a_character(
     pieces = decoded(pair[0], tokens, continues_text=True)
     assert "".join(pieces) == " name 你好👋"
     assert "".join(decoded(pair[0], tokens[:-1], continues_text=True)).rstrip("\ufffd") == " name 你好"
-
-
-@given(st.lists(st.text("ab", max_size=3)), st.lists(st.text("ab", min_size=1, max_size=4), min_size=1, max_size=1))
-def test_a_stop_string_is_found_however_the_text_is_cut(pieces, stops):
-    scanner, passed = Scanner(stops), ""
-    for piece in pieces:
-        passed += "" if scanner.found else scanner.add(piece)
-    assert passed + ("" if scanner.found else scanner.held) == "".join(pieces).partition(stops[0])[0]
 
 
 def edit_settings(folder, **changes):

@@ -4,6 +4,7 @@ import jsonschema
 import openai
 import pytest
 from langchain_openai import ChatOpenAI
+from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from unit.server.rig import gateway
 
@@ -27,17 +28,24 @@ def with_tools(folder, family, **changes):
     return gateway(folder, **changes)
 
 
+def allowed(api, *texts):
+    """Whether the latest guide allows each of them."""
+    guide = jsonschema.Draft202012Validator(json.loads(api.triton.requests[-1]["guided_decoding_guide"][0]))
+    return [guide.is_valid(json.loads(text)) for text in texts]
+
+
 def outcome(api, **more):
     """The content and the calls, which must be the same streamed or not."""
     whole = api.client.chat.completions.create(**ASKED, **more).choices[0]
-    streamed = [chunk.choices[0] for chunk in api.client.chat.completions.create(**ASKED, **more, stream=True)]
-    calls = whole.message.tool_calls or []
-    assert "".join(choice.delta.content or "" for choice in streamed) == (whole.message.content or "")
-    sent = [call for choice in streamed for call in choice.delta.tool_calls or []]
-    assert [(c.index, c.function.model_dump()) for c in sent] == [
-        (i, c.function.model_dump()) for i, c in enumerate(calls)
+    state = ChatCompletionStreamState()
+    for chunk in api.client.chat.completions.create(**ASKED, **more, stream=True):
+        state.handle_chunk(chunk)
+    streamed, calls = state.current_completion_snapshot.choices[0], whole.message.tool_calls or []
+    assert (streamed.message.content or "") == (whole.message.content or "")
+    assert [(c.function.name, c.function.arguments) for c in streamed.message.tool_calls or []] == [
+        (c.function.name, c.function.arguments) for c in calls
     ]
-    assert streamed[-1].finish_reason == whole.finish_reason == ("tool_calls" if calls else "stop")
+    assert streamed.finish_reason == whole.finish_reason == ("tool_calls" if calls else "stop")
     return whole.message.content, [(call.function.name, json.loads(call.function.arguments)) for call in calls]
 
 
@@ -66,7 +74,6 @@ def test_calls_are_read_as_each_family_writes_them(folder, family, text, content
     ("family", "text"),
     [
         ("qwen", "a < b, and <tool"),
-        ("qwen", f"<tool_call>{WEATHER[:-5]}"),
         ("llama", " Sunny {today}"),
         ("llama", '{"name": "Ada", "age": 36}'),
     ],
@@ -75,6 +82,15 @@ def test_what_is_no_call_stays_text(folder, family, text):
     with with_tools(folder, family) as api:
         api.will_say(text)
         assert outcome(api) == (text, [])
+
+
+def test_a_call_that_is_cut_short_is_never_reported_as_one_to_make(folder):
+    with with_tools(folder, "qwen") as api:
+        api.will_say(text := f"<tool_call>{WEATHER[:-5]}")
+        whole = api.client.chat.completions.create(**ASKED, max_tokens=len(text)).choices[0]
+        *_, last = api.client.chat.completions.create(**ASKED, max_tokens=len(text), stream=True)
+    assert (whole.message.content, whole.message.tool_calls) == (text, None)
+    assert whole.finish_reason == last.choices[0].finish_reason == "length"
 
 
 def test_langchain_takes_a_call_and_its_result_reaches_the_template(folder):
@@ -97,12 +113,11 @@ def test_a_forced_choice_is_guided(folder):
     with with_tools(folder, "other") as api:
         api.will_say('{"city": "北京"}')
         assert outcome(api, tool_choice={"type": "function", "function": {"name": "weather"}}) == (None, BOTH[:1])
-        assert json.loads(api.triton.requests[-1]["guided_decoding_guide"][0]) == PLACE
+        assert allowed(api, '{"city": "a"}', '{"city": 1}') == [True, False]
         api.will_say(calls := f"[{WEATHER}, {COUNTED}]")
         assert outcome(api, tool_choice="required") == (None, BOTH)
-        guide = jsonschema.Draft202012Validator(json.loads(api.triton.requests[-1]["guided_decoding_guide"][0]))
-        assert [guide.is_valid(json.loads(text)) for text in (calls, calls.replace("1", '"1"'), "[]")] == [1, 0, 0]
-        with pytest.raises(openai.BadRequestError, match="only as Llama 3, Qwen and Mistral"):
+        assert allowed(api, calls, calls.replace("1", '"1"'), "[]") == [True, False, False]
+        with pytest.raises(openai.BadRequestError, match="only as Hermes, Qwen"):
             outcome(api)
         assert outcome(api, tool_choice="none") == (calls, [])
 
