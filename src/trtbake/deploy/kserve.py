@@ -1,4 +1,8 @@
-"""A ServingRuntime that is the image, and an InferenceService on it."""
+"""An InferenceService whose predictor is the image's own container.
+
+A predictor that names a runtime and no storage would be taken for a server of many models. KServe would then
+add its agent, which an air-gapped cluster lacks, and through which Knative sends every request.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -13,25 +17,28 @@ from trtbake.image.description import PORTS
 
 # KServe now calls these Standard and Knative. It still reads the older names, and older releases know no others.
 MODES = {Mode.RAW: "RawDeployment", Mode.KNATIVE: "Serverless"}
-# A format of our own, so that no other InferenceService is given this runtime, whose model is fixed.
-MODEL_FORMAT = "trtbake"
+CONTAINER = "kserve-container"
 POD_LABEL = "serving.kserve.io/inferenceservice"
 # Knative's usual upper limit for a request. It is also the pod's grace period there.
 KNATIVE_TIMEOUT_SECONDS = 600
+# A ServingRuntime's fields that reach the pod, and those of a predictor's `model` that don't.
+RUNTIME_POD_FIELDS = (
+    *("containers", "volumes", "imagePullSecrets", "labels", "annotations", "hostIPC", "resourceClaims"),
+    *("nodeSelector", "affinity", "tolerations", "schedulerName"),
+)
+RUNTIME_CHOICE_FIELDS = ("name", "modelFormat", "runtime", "runtimeVersion", "protocolVersion")
 
 
 def manifests(name: str, workloads: Sequence[Workload], choices: Choices, placement: Placement) -> Iterator[YamlObject]:
     for instance, workload in instances(name, workloads, LONGEST_NAME - len("-predictor")).items():
         labels = {pods.NAME_LABEL: name, pods.INSTANCE_LABEL: instance}
-        runtime = pods.resource("serving.kserve.io/v1alpha1", "ServingRuntime", instance, choices.namespace, labels)
-        yield runtime | {"spec": _runtime(workload, choices, placement)}
         service = pods.resource("serving.kserve.io/v1beta1", "InferenceService", instance, choices.namespace, labels)
         service["metadata"]["annotations"] = _annotations(workload, choices)
-        yield service | {"spec": {"predictor": _predictor(instance, workload, choices)}}
+        yield service | {"spec": {"predictor": _predictor(workload, choices, placement)}}
         yield from companions(labels, {POD_LABEL: instance}, workload, choices, placement)
 
 
-def _runtime(workload: Workload, choices: Choices, placement: Placement) -> YamlObject:
+def _pod(workload: Workload, choices: Choices, placement: Placement) -> YamlObject:
     # With a key, Triton's own port is locked, and the gateway passes /v2/ on.
     routed = "openai" if choices.api == Api.OPENAI or choices.api_key_secret else "http"
     ports: list[YamlObject] = [{"containerPort": PORTS[routed], "protocol": "TCP"}]
@@ -39,17 +46,18 @@ def _runtime(workload: Workload, choices: Choices, placement: Placement) -> Yaml
         # The first port becomes port 80 of KServe's Service, and the others keep their numbers.
         order = sorted(PORTS, key=lambda name: name != routed)
         ports = [{"name": name, "containerPort": PORTS[name], "protocol": "TCP"} for name in order]
-    container = {"name": "kserve-container", "ports": ports}
+    # KServe fills in what is missing here with 1 CPU and 2 GiB.
+    resources = pods.serving_resources(workload)
+    resources["limits"]["cpu"] = str(4 * workload.cores)
+    resources["requests"] |= pods.gpu_limit(workload.gpus)
+    container = {"name": CONTAINER, "ports": ports, "resources": resources}
     # Knative sends its probes to the routed port, whichever they name.
     pod = pods.serving_pod(workload, choices, placement, container=container, probed_port=routed)
+    # KServe reads this to know the paths that a transformer or an inference graph must call.
+    pod["containers"][0]["env"] += pods.variables({"PROTOCOL": "v2"})
     if choices.mode == Mode.KNATIVE and choices.any_node:
         pod.pop("tolerations", None)
-    return {
-        "supportedModelFormats": [{"name": MODEL_FORMAT, "autoSelect": False}],
-        "protocolVersions": ["v2"],
-        "annotations": pods.scrape_annotations(),
-        **pod,
-    }
+    return pod
 
 
 def _annotations(workload: Workload, choices: Choices) -> dict[str, str]:
@@ -59,19 +67,30 @@ def _annotations(workload: Workload, choices: Choices) -> dict[str, str]:
     return mode | {"serving.knative.dev/progress-deadline": f"{workload.rollout_seconds}s"}
 
 
-def _predictor(runtime: str, workload: Workload, choices: Choices) -> YamlObject:
-    # Here and not in the runtime: KServe fills in what is missing here with 1 CPU and 2 GiB, and those would win.
-    resources = pods.serving_resources(workload)
-    resources["limits"]["cpu"] = str(4 * workload.cores)
-    resources["requests"] |= pods.gpu_limit(workload.gpus)
+def _predictor(workload: Workload, choices: Choices, placement: Placement) -> YamlObject:
     predictor: YamlObject = {
         "minReplicas": choices.replicas,
         "maxReplicas": choices.max_replicas or choices.replicas,
         **pods.NO_CLUSTER_ACCESS,
-        "model": {"modelFormat": {"name": MODEL_FORMAT}, "runtime": runtime, "resources": resources},
+        "annotations": pods.scrape_annotations(),
+        **_pod(workload, choices, placement),
     }
     if choices.mode == Mode.RAW:
         stop = {"terminationGracePeriodSeconds": workload.stop_seconds}
         return predictor | stop | {"deploymentStrategy": pods.replace_in_place()}
     scale = {"scaleMetric": "concurrency", "scaleTarget": pods.requests_per_replica(workload)}
     return predictor | scale | {"timeout": KNATIVE_TIMEOUT_SECONDS}
+
+
+def for_the_predictor(patch: YamlObject) -> YamlObject:
+    """Earlier releases wrote a ServingRuntime and a `model`. Patches of those change the same pod as they did."""
+    spec = patch.get("spec")
+    if patch["kind"] == "ServingRuntime":
+        pod = {key: spec[key] for key in RUNTIME_POD_FIELDS if key in spec} if isinstance(spec, dict) else {}
+        return {"kind": "InferenceService", "metadata": patch.get("metadata", {}), "spec": {"predictor": pod}}
+    match patch:
+        case {"kind": "InferenceService", "spec": {"predictor": {"model": dict(model), **others}}}:
+            container = {"name": CONTAINER} | {key: model[key] for key in model if key not in RUNTIME_CHOICE_FIELDS}
+            predictor = others | {"containers": [container, *(others.get("containers") or ())]}
+            return patch | {"spec": patch["spec"] | {"predictor": predictor}}
+    return patch

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +28,11 @@ FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 
 
-def patched(objects: Sequence[YamlObject], file: Path) -> list[YamlObject]:
+def patched(
+    objects: Sequence[YamlObject], file: Path, restate: Callable[[YamlObject], YamlObject] = dict
+) -> list[YamlObject]:
     result = list(objects)
-    for patch in _read(file):
+    for patch in map(restate, _read(file)):
         kind, name = patch["kind"], patch.get("metadata", {}).get("name")
         chosen = [i for i, one in enumerate(result) if one["kind"] == kind and name in (None, one["metadata"]["name"])]
         if not chosen:

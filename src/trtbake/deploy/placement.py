@@ -11,6 +11,7 @@ from trtbake.recipe.gpus import CPU, GPUS, OTHER_NAMES, Gpu
 from trtbake_server.driver import MEMORY_TOLERANCE
 
 GPU_RESOURCE = "nvidia.com/gpu"
+AKS_TOLERATION = {"key": "sku", "operator": "Equal", "value": "gpu", "effect": "NoSchedule"}
 _WORD = r"[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?"
 NODE_LABEL = re.compile(
     rf"(?:(?P<gpu>[-\w.]+):)?(?P<key>(?:{DNS_LABEL}(?:\.{DNS_LABEL})*/)?{_WORD})=(?P<value>{_WORD})", re.ASCII
@@ -52,7 +53,7 @@ class Placement:
         rules = [_rule(key, "In", *values) for key, values in wanted.items()]
         fields: YamlObject = {}
         if gpu != CPU:
-            fields["tolerations"] = [{"key": GPU_RESOURCE, "operator": "Exists"}]
+            fields["tolerations"] = [{"key": GPU_RESOURCE, "operator": "Exists"}, AKS_TOLERATION]
             rules = rules or ([] if self.any_node else _discovered_labels(gpu))
         if rules:
             terms = {"nodeSelectorTerms": [{"matchExpressions": rules}]}
@@ -83,12 +84,13 @@ def _discovered_labels(gpu: Gpu) -> list[YamlObject]:
         _rule(f"{GPU_RESOURCE}.memory", "Gt", least),
         _rule(f"{GPU_RESOURCE}.memory", "Lt", most),
     ]
-    # No label gives the number of SMs, in which alone an H100 PCIe differs from an SXM one. Sharing changes
-    # the product's label, so the others are ruled out instead of this one being asked for.
+    # No label gives the number of SMs, in which alone an H100 PCIe differs from an SXM one. A card may
+    # have names that the table lacks, so the others are ruled out instead of this one being asked for.
     lookalikes = [
-        name.replace(" ", "-")
+        name.replace(" ", "-") + sharing
         for other in GPUS.values()
         if other.capability == gpu.capability and least < other.memory_mib < most and other.sm_count != gpu.sm_count
         for name in other.smi_names
+        for sharing in ("", "-SHARED")
     ]
     return [*rules, _rule(f"{GPU_RESOURCE}.product", "NotIn", *lookalikes)] if lookalikes else rules

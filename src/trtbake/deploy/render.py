@@ -47,7 +47,8 @@ def _for_cluster(target: Destination, name: str, workloads: Sequence[Workload], 
     placement = Placement.parse(choices.node_label, [one.gpu for one in workloads], any_node=choices.any_node)
     platform = kserve if target == Destination.KSERVE else kubernetes
     objects = list(platform.manifests(name, workloads, choices, placement))
-    return yaml_text(patched(objects, choices.patch) if choices.patch else objects)
+    restate = kserve.for_the_predictor if target == Destination.KSERVE else dict
+    return yaml_text(patched(objects, choices.patch, restate) if choices.patch else objects)
 
 
 def _warnings(workloads: Sequence[Workload], choices: Choices) -> Iterator[str]:

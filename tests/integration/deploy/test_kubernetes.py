@@ -10,6 +10,8 @@ from lab import scenarios
 from lab.services import wait_for
 from trtbake.deploy.names import Api, Mode, ServiceType
 from unit.deploy.records import GB, documents, of_kind, record, text_for
+from unit.deploy.test_manifests import RUNTIME_AND_MODEL_PATCH
+from unit.deploy.test_patch_files import KUBECTL_READS, patch_of_every_scalar
 
 EVERYTHING = {"namespace": "models", "pull_secret": "logins", "api_key_secret": "key", "replicas": 2, "pre_pull": True}
 LARGE = [record(gpu, ranks=4, engine=140 * GB, split=True) for gpu in ("h100", "a100")]
@@ -32,11 +34,10 @@ def kserve(reference, cluster):
 
 
 def kserve_pod(text):
-    """The runtime's pod with the predictor's fields on top, which is how KServe's controller makes it."""
-    (runtime,), (service,) = of_kind(text, "ServingRuntime")[:1], of_kind(text, "InferenceService")[:1]
-    predictor, shared = service["spec"]["predictor"], ("volumes", "affinity", "tolerations", "imagePullSecrets")
-    pod = {key: runtime["spec"][key] for key in shared if key in runtime["spec"]}
-    return pod | {"containers": [runtime["spec"]["containers"][0] | {"resources": predictor["model"]["resources"]}]}
+    """The fields of the first predictor that KServe's controller makes its pod of."""
+    predictor = of_kind(text, "InferenceService")[0]["spec"]["predictor"]
+    fields = ("containers", "volumes", "affinity", "tolerations", "imagePullSecrets")
+    return {key: predictor[key] for key in fields if key in predictor}
 
 
 def try_pod(cluster, spec, check=True):
@@ -55,6 +56,23 @@ def test_the_api_server_takes_every_object(request, case):
 def test_kserves_definitions_are_as_strict_as_that_needs(kserve):
     misspelt = text_for("kserve").replace("minReplicas", "minReplica")
     assert "minReplica" in kserve.apply(misspelt, "--dry-run=server", check=False).stderr
+
+
+def test_kserve_takes_what_a_patch_of_a_runtime_gives(kserve, tmp_path):
+    (tmp_path / "patch.yaml").write_text(RUNTIME_AND_MODEL_PATCH)
+    taken = kserve.apply(text_for("kserve", patch=tmp_path / "patch.yaml"), "--dry-run=server", "--output=json")
+    assert json.loads(taken.stdout)["spec"]["predictor"]["nodeSelector"] == {"pool": "large"}
+
+
+def test_kubectl_reads_a_patch_and_what_is_made_of_it_alike(cluster, tmp_path):
+    def values_in(text):
+        done = cluster.run("annotate", "--local", "--filename=-", "--output=json", "read=yes", given=text)
+        return json.loads(done.stdout)["values"]
+
+    (tmp_path / "patch.yaml").write_text(patch := patch_of_every_scalar())
+    deployment, _ = text_for("kubernetes", patch=tmp_path / "patch.yaml").split("\n---\n")
+    assert values_in(f"{patch}apiVersion: apps/v1\nmetadata: {{name: a}}") == list(KUBECTL_READS.values())
+    assert values_in(deployment) == list(KUBECTL_READS.values())
 
 
 @pytest.mark.parametrize("case", ["raw", "knative"])

@@ -32,6 +32,11 @@ def deployment(*records, **choices):
     return found
 
 
+def predictor(**choices):
+    (service,) = of_kind(text_for("kserve", **choices), "InferenceService")
+    return service["spec"]["predictor"]
+
+
 def selects(selector, workload):
     return selector.items() <= workload["spec"]["template"]["metadata"]["labels"].items()
 
@@ -42,6 +47,27 @@ def test_a_pod_fits_its_own_gpu_and_none_that_differs_in_capability_or_sms(gpu):
     fitting = [other for other in GPUS.values() if fits(pod, discovered(other))]
     assert gpu in fitting
     assert {(other.capability, other.sm_count) for other in fitting} == {(gpu.capability, gpu.sm_count)}
+
+
+@pytest.mark.parametrize("gpu", GPUS.values(), ids=GPUS)
+def test_sharing_a_gpu_changes_nothing_about_which_pods_fit_it(gpu):
+    pod = pod_of(deployment(record(gpu.name)))
+    for labels in map(discovered, GPUS.values()):
+        shared = labels | {"nvidia.com/gpu.product": labels["nvidia.com/gpu.product"] + "-SHARED"}
+        assert fits(pod, shared) == fits(pod, labels)
+
+
+def test_gpu_pods_tolerate_the_taints_of_gpu_nodes_and_no_other():
+    def tolerates(pod, key, value):
+        alike = (
+            one for one in pod["tolerations"] if (one["key"], one.get("effect", "NoSchedule")) == (key, "NoSchedule")
+        )
+        return any(one["operator"] == "Exists" or one["value"] == value for one in alike)
+
+    (holder,) = of_kind(text_for("kubernetes", pre_pull=True), "DaemonSet")
+    for pod in (pod_of(deployment()), pod_of(holder), predictor()):
+        assert tolerates(pod, "nvidia.com/gpu", "present") and tolerates(pod, "sku", "gpu")
+        assert not tolerates(pod, "sku", "database")
 
 
 def test_a_list_of_gpus_gives_a_deployment_each_behind_one_service():
@@ -78,8 +104,7 @@ def test_room_for_joining_is_requested_and_gpus_are_limited():
 
 
 def test_a_roll_out_needs_no_spare_gpu():
-    (service,) = of_kind(text_for("kserve"), "InferenceService")
-    for strategy in (deployment()["spec"]["strategy"], service["spec"]["predictor"]["deploymentStrategy"]):
+    for strategy in (deployment()["spec"]["strategy"], predictor()["deploymentStrategy"]):
         assert strategy["rollingUpdate"] == {"maxSurge": 0, "maxUnavailable": 1}
 
 
@@ -105,25 +130,58 @@ def test_an_open_service_without_a_key_gets_a_warning(capsys):
     ("choices", "port"), [({}, 8000), ({"api": Api.OPENAI}, 9000), ({"api_key_secret": "key"}, 9000)]
 )
 def test_kserve_routes_and_probes_the_chosen_api(mode, choices, port):
-    (runtime,) = of_kind(text_for("kserve", mode=mode, **choices), "ServingRuntime")
-    (container,) = runtime["spec"]["containers"]
+    (container,) = predictor(mode=mode, **choices)["containers"]
     assert container["ports"][0]["containerPort"] == port
     assert len(container["ports"]) == (1 if mode == Mode.KNATIVE else 4)
     assert {container[f"{kind}Probe"]["httpGet"]["port"] for kind in ("startup", "readiness", "liveness")} == {port}
 
 
 def test_knative_gets_no_field_that_it_refuses():
-    runtime, service = documents(text_for("kserve", mode=Mode.KNATIVE, any_node=True))
-    fields = {*runtime["spec"], *runtime["spec"]["containers"][0], *service["spec"]["predictor"]}
+    (service,) = documents(text_for("kserve", mode=Mode.KNATIVE, any_node=True))
+    fields = {*service["spec"]["predictor"]["containers"][0], *service["spec"]["predictor"]}
     assert not fields & {"affinity", "tolerations", "lifecycle", "terminationGracePeriodSeconds", "deploymentStrategy"}
     assert service["spec"]["predictor"]["minReplicas"] == 1
     assert "serving.knative.dev/progress-deadline" in service["metadata"]["annotations"]
 
 
 def test_kserves_small_defaults_are_all_overridden():
-    (service,) = of_kind(text_for("kserve"), "InferenceService")
-    resources = service["spec"]["predictor"]["model"]["resources"]
+    resources = predictor()["containers"][0]["resources"]
     assert {"cpu", "memory"} <= resources["limits"].keys() & resources["requests"].keys()
+
+
+@pytest.mark.parametrize("mode", Mode)
+def test_kserve_has_no_reason_to_add_its_agent(mode):
+    """It does for a logger, a batcher, a `model` without storage, and a container that asks for it."""
+    (service,) = documents(text_for("kserve", mode=mode))
+    (container,) = service["spec"]["predictor"]["containers"]
+    variables = {one["name"]: one["value"] for one in container["env"]}
+    assert not service["spec"]["predictor"].keys() & {"model", "logger", "batcher"}
+    assert container["name"] == "kserve-container" and container["image"].startswith("ghcr.io/org/llama3.1-8b")
+    assert variables["PROTOCOL"] == "v2" and "MULTI_MODEL_SERVER" not in variables
+
+
+RUNTIME_AND_MODEL_PATCH = """
+apiVersion: serving.kserve.io/v1alpha1
+kind: ServingRuntime
+spec:
+  disabled: false
+  nodeSelector: {pool: large}
+  containers: [{name: kserve-container, env: [{name: EXTRA, value: "1"}]}]
+---
+kind: InferenceService
+spec:
+  predictor:
+    serviceAccountName: models
+    model: {protocolVersion: v2, resources: {limits: {cpu: "32"}}}
+"""
+
+
+def test_patches_of_a_runtime_and_a_model_still_reach_the_pod(tmp_path):
+    (tmp_path / "patch.yaml").write_text(RUNTIME_AND_MODEL_PATCH)
+    expected = predictor() | {"nodeSelector": {"pool": "large"}, "serviceAccountName": "models"}
+    expected["containers"][0]["env"].append({"name": "EXTRA", "value": "1"})
+    expected["containers"][0]["resources"]["limits"]["cpu"] = "32"
+    assert predictor(patch=tmp_path / "patch.yaml") == expected
 
 
 def test_a_patch_merges_by_name_and_removes_with_null(tmp_path):
