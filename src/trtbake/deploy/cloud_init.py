@@ -57,6 +57,7 @@ def _settings(name: str, workload: Workload, choices: Choices) -> str:
         "capability": "{}.{}".format(*gpu.capability),
         "least_gpu_mib": (workload.manifest.weights_bytes_per_gpu >> 20) + 1,
         "disk_bytes": workload.disk_bytes,
+        "join_bytes": workload.join_bytes,
         "driver_wait_seconds": DRIVER_WAIT_SECONDS,
         "unfit_host": UNFIT_HOST,
     }

@@ -83,13 +83,30 @@ check_gpus() {
     "Choose an instance type with that GPU, or build the image for this one."
 }
 
-check_disk() {
-  local store free
-  store=$(docker info --format '{{.DockerRootDir}}')
-  free=$(df --block-size=1 --output=avail "$store" | tail -n 1)
-  ((free >= disk_bytes)) || fail "$unfit_host" \
-    "$store has $((free / 10 ** 9)) GB free, and the image needs $((disk_bytes / 10 ** 9 + 1)) GB" \
+# need_room FOLDER BYTES
+need_room() {
+  local free
+  free=$(df --block-size=1 --output=avail "$1" | tail -n 1)
+  ((free >= $2)) || fail "$unfit_host" \
+    "$1 has $((free / 10 ** 9)) GB free, and the image needs $(($2 / 10 ** 9 + 1)) GB there" \
     "Give the host a larger disk, and run: systemctl start trtbake-$name"
+}
+
+check_disk() {
+  local data images root=$'\nroot = .([^\n]+).\n'
+  data=$(docker info --format '{{.DockerRootDir}}')
+  # The containerd store keeps images in containerd's root, and only volumes in Docker's. A snap has its own containerd.
+  if [[ $data != /var/snap/* && $(docker info --format '{{.DriverStatus}}') == *io.containerd.snapshotter* ]]; then
+    images=/var/lib/containerd
+    [[ $(containerd config dump 2>/dev/null) =~ $root ]] && images=${BASH_REMATCH[1]}
+  fi
+  [[ -d ${images:-} ]] || images=$data
+  if [[ $(df --output=source "$images") == "$(df --output=source "$data")" ]]; then
+    need_room "$images" "$disk_bytes"
+  else
+    need_room "$images" $((disk_bytes - join_bytes))
+    need_room "$data" "$join_bytes"
+  fi
 }
 
 # Secrets go through pipes, since anyone can read a process's arguments.

@@ -91,6 +91,32 @@ def test_an_unfit_host_is_told_before_the_pull(host, program, body, status, mess
     assert not host.calls("docker pull") and not host.calls("docker run")
 
 
+@pytest.mark.parametrize("quote", ["'", '"'], ids=["containerd-2", "containerd-1"])
+@pytest.mark.parametrize(
+    ("store", "free", "too_small"),
+    [
+        ("io.containerd.snapshotter.v1", {"images": 40, "data": 500}, "images has 40 GB free"),
+        ("io.containerd.snapshotter.v1", {"images": 500, "data": 10}, "data has 10 GB free"),
+        ("io.containerd.snapshotter.v1", {"images": 80, "data": 20}, None),
+        ("overlay2", {"images": 1, "data": 500}, None),
+        ("overlay2", {"images": 500, "data": 80}, "data has 80 GB free"),
+    ],
+)
+def test_the_disks_that_will_fill_are_measured(host, store, free, too_small, quote):
+    """The image takes 72 GB, and joining its engine 17 more."""
+    for name, size in free.items():
+        (host.folder / name).mkdir()
+        (host.folder / name / "free").write_text(str(size * GB))
+    root = f"root = {quote}{host.folder}/images{quote}"
+    (host.folder / "dump").write_text(f"version = 3\n{root}\nstate = '/run/containerd'\n[plugins]\n  root = '/'\n")
+    host.program("containerd", 'cat "$STATE/dump"')
+    host.program("df", 'if [[ $1 == *source ]]; then echo "$2"; else cat "$3/free"; fi')
+    info = f'case $3 in *Root*) echo "$STATE/data" ;; *Driver*) echo "[[driver-type {store}]]" ;; esac'
+    host.program("docker", f"[[ $1 != image ]] && {info}")
+    done = host.serve(record(split=True))
+    assert done.returncode == (78 if too_small else 0) and (too_small or "") in done.stderr, done.stderr
+
+
 def test_a_pull_that_keeps_failing_starts_nothing(host):
     host.program("docker", "[[ $1 == info ]]")
     done = host.serve()
