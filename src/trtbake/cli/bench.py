@@ -41,6 +41,7 @@ def bench(
     from datetime import UTC, datetime
 
     from trtbake.deploy.choices import as_name
+    from trtbake.files import writing_to
     from trtbake.serve.bench import compare, result, sweep
     from trtbake.serve.subject import SubjectFinder
 
@@ -62,7 +63,8 @@ def bench(
         if earlier:
             compare.check_comparable(earlier, shape, levels)
         folder = output or Path("bench", f"{as_name(subject.manifest.name)}-{datetime.now(UTC):%Y%m%d-%H%M%S}")
-        folder.mkdir(parents=True, exist_ok=True)
+        with writing_to(folder.parent):
+            folder.mkdir(parents=True, exist_ok=True)
         _report(sweep.sweep(subject, shape, levels, requests, folder), earlier, threshold, folder)
 
 

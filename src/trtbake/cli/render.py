@@ -19,6 +19,7 @@ def render(
     gpu: options.Gpu = None,
 ) -> None:
     """Write each model's Dockerfile to images/NAME/."""
+    from trtbake.files import writing_to
     from trtbake.image import render as rendering
     from trtbake.recipe import gpu_choice
     from trtbake.recipe.project import resolvers
@@ -32,9 +33,10 @@ def render(
         resolver.recipe = recipe.changed({"gpu": tuple(dict.fromkeys((first.name, *recipe.settings.gpu)))})
     files = {resolver.recipe.name: rendering.image_files(resolver) for resolver in chosen}
     if build_context:
-        rendering.start_context(build_context)
-        for resolver in chosen:
-            print(rendering.add_to_context(build_context, resolver, files[resolver.recipe.name]))
+        with writing_to(build_context):
+            rendering.start_context(build_context)
+            for resolver in chosen:
+                print(rendering.add_to_context(build_context, resolver, files[resolver.recipe.name]))
         return
 
     images = context.obj.parent / "images"
@@ -50,4 +52,5 @@ def render(
         rendering.write(images / name, texts)
         print(images / name / "Dockerfile")
     for directory in orphans:
-        rendering.remove(directory)
+        with writing_to(directory):
+            rendering.remove(directory)

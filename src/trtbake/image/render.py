@@ -117,8 +117,11 @@ def start_context(context: Path) -> None:
         raise Refused(f"{context} is not empty", "Name a new folder for the context.")
     write_atomically(context / CONTEXT_MARK, "`trtbake render --context` replaces what is in this folder.\n")
     for place, package in (("src", assets.PACKAGE), ("entrypoint", assets.SERVER_PACKAGE)):
-        target = fresh_folder(context / place) / package.name
-        shutil.copytree(package, target, ignore=shutil.ignore_patterns("__pycache__"))
+        root = fresh_folder(context / place) / package.name
+        # One by one, since copytree would hide a full disk in a list of failures.
+        for file in assets.source_files(package):
+            (target := root / file.relative_to(package)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(file, target)
     shutil.copyfile(assets.dockerfile_template(), context / "src/trtbake/image/Dockerfile.j2")
 
 

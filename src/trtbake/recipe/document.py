@@ -4,7 +4,6 @@ In a catalogue scalars stay text, and the schema gives them their types. So `25.
 such as `1234e56` is not a number.
 """
 
-import codecs
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -28,14 +27,6 @@ NULLS = ("", "~", "null", "Null", "NULL")
 # The tag of a scalar without quotes or a tag of its own.
 UNTYPED = "?"
 NOT_ALWAYS_TEXT = (UNTYPED, ":bool", ":int", ":float")
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
 
 # The parser's own message for these would not help anyone to see them.
 PASTING_MISTAKES = (
@@ -65,16 +56,6 @@ class ParsedYaml:
 
 def refuse_file(place: object, reason: str, fix: str) -> ProblemsFound:
     return ProblemsFound([Problem("", reason, fix, location=str(place))])
-
-
-def encoding_of(content: bytes) -> tuple[bytes, str]:
-    """The byte order mark that `content` starts with, if any, and its encoding."""
-    for mark, encoding in BYTE_ORDER_MARKS:
-        if content.startswith(mark):
-            return mark, encoding
-    if b"\0" in content[:2]:
-        return b"", "utf-16-be" if content[0] == 0 else "utf-16-le"
-    return b"", "utf-8"
 
 
 def read_text(path: Path, if_missing: str = "") -> str:
