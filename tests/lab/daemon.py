@@ -64,11 +64,11 @@ class Daemon:
         shutil.copytree(self.folder / "client", folder / "client")
         path = self.environment["PATH"]
         marking = MARKING_DOCKER.format(mark=f"{CLIENT}={folder}", docker=shutil.which("docker", path=path))
-        _write_program(folder / "bin/docker", marking)
+        write_program(folder / "bin/docker", marking)
         return Daemon(self.environment | {"PATH": f"{folder}/bin:{path}", "DOCKER_CONFIG": f"{folder}/client"}, folder)
 
 
-def _write_program(path, text):
+def write_program(path, text):
     path.parent.mkdir()
     path.write_text(text)
     path.chmod(0o755)
@@ -110,10 +110,10 @@ def docker_daemon(*, current):
     # A short path, since a socket's is limited to about 100 characters.
     with tempfile.TemporaryDirectory(prefix="docker-", ignore_cleanup_errors=True) as name, ExitStack() as stack:
         folder = Path(name)
-        stack.callback(_unmount_under, folder)
+        stack.callback(unmount_under, folder)
         gpu.install(folder / "driver")
         hook = f"#!{sys.executable} -IS\n{Path(__file__).with_name('gpu_hook.py').read_text()}"
-        _write_program(folder / "bin/nvidia-container-runtime-hook", hook)
+        write_program(folder / "bin/nvidia-container-runtime-hook", hook)
         path = os.pathsep.join(map(str, [*programs, folder / "bin", os.environ["PATH"]]))
         (folder / "client").mkdir()
         (folder / "client/config.json").write_text(json.dumps({"cliPluginsExtraDirs": [str(plugins)]}))
@@ -156,7 +156,7 @@ def docker_daemon(*, current):
                 daemon.run("rm", "--force", *containers, check=False)
 
 
-def _unmount_under(folder):
+def unmount_under(folder):
     points = [line.split()[1] for line in Path("/proc/mounts").read_text().splitlines()]
     for point in sorted((point for point in points if point.startswith(f"{folder}/")), reverse=True):
         subprocess.run(["umount", "--lazy", point], check=False)

@@ -8,13 +8,12 @@ from trtbake.bake.build import Build
 from trtbake.bake.names import NamedImage
 from trtbake.bake.options import ExecutorName
 from trtbake.cache import exclusively
-from trtbake.errors import ProblemsFound
+from trtbake.errors import ProblemsFound, TrtbakeError
 from trtbake.files import size_text
 from trtbake.image import description
 from trtbake.image.assemble import assemble
 from trtbake.image.pack.daemon import exported, load_packed
 from trtbake.image.pack.packer import Packer
-from trtbake.oci.connection import Unreachable
 from trtbake.oci.docker import Docker
 from trtbake.oci.options import USUAL_PARALLEL, Assembler, Compression
 from trtbake.plan.layers import estimate, too_deep
@@ -89,10 +88,11 @@ def _load_whole(build: Build, docker: Docker) -> None:
     bundle, base = build.bundle(), build.bases.serving
     try:
         base_image = build.bases.serving_image
-    except Unreachable:
+    except TrtbakeError as error:
         # A builder needs no registry for a base that was pulled before, so this must not either.
         if not (image_id := docker.image_id(base.reference)):
             raise
+        warn(f"{error.reason}, so Docker's copy of {base.name} is used")
         base_image = exported(base.reference, image_id, docker)
     packer = Packer(bundle, base_image, _labels(build.image, bundle), limit=NO_LIMIT)
     load_packed(packer, base, build.image.reference, docker)

@@ -110,6 +110,7 @@ def _compiling_base(target: Target, resolver: PinResolver, docker: Docker | None
         base = _resolve(image, resolver, docker)
         base.pull_if_missing(docker)
     except TrtbakeError as error:
+        docker.require_shared_folders()
         progress.say(f"{image} can't be pulled: {error.reason}. A small base is made here instead.")
         return Base(substitute.name, substitute.name, substitute.make(docker))
     return base

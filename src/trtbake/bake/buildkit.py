@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from trtbake.cache import scratch_folder
 from trtbake.errors import Refused, TrtbakeError
-from trtbake.files import cache_root
 from trtbake.image import render
 from trtbake.oci.docker import Docker
 from trtbake.plan.plan import Plan
@@ -60,13 +60,14 @@ def build(plan: Plan, resolver: PinResolver, bases: list[str], reference: str, d
     needs_gpu = target.toolchain.builds_on_gpu
     if needs_gpu:
         check_gpu_support(docker)
+    docker.require_shared_folders()
     settled = replace(resolver, recipe=target.recipe)
     # Secrets go through files that only this user can read: a command line is public.
-    with tempfile.TemporaryDirectory(dir=cache_root()) as scratch, tempfile.TemporaryDirectory() as private:
+    with scratch_folder() as scratch, tempfile.TemporaryDirectory() as private:
         context = Path(scratch)
         render.start_context(context)
         file = render.add_to_context(context, settled, render.image_files(settled, bases=bases, with_device=True))
-        command = ["buildx", "build", "--load"] if docker.has_buildx else ["build"]
+        command = ["buildx", "build", "--load"] if docker.has_buildx else docker.plain_build
         # The host's network, so that a proxy or mirror on its loopback is reached as the host reaches it.
         command += [
             f"--file={file}",
@@ -80,4 +81,5 @@ def build(plan: Plan, resolver: PinResolver, bases: list[str], reference: str, d
             Path(private, name).write_text(text)
             command.append(f"--secret=id={name},src={private}/{name}")
         failure = TrtbakeError("BuildKit could not build the image", f"Its reason is above. {USE_DOCKER}")
-        docker.show([*command, str(context)], failure=failure, environment={"DOCKER_BUILDKIT": "1"})
+        # Its output is this executor's only log.
+        docker.show([*command, str(context)], failure=failure, environment={"DOCKER_BUILDKIT": "1"}, bars=False)

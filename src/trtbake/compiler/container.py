@@ -9,7 +9,7 @@ from trtbake import assets
 from trtbake.compiler.executor import LIBRARIES_DIR, MODEL_DIR, PROGRAM_DIR, WORK_DIR, Invocation
 from trtbake.errors import Refused, TrtbakeError
 from trtbake.oci.base import Base
-from trtbake.oci.docker import GPU_FIX, Docker, gpu_failure, mount_flag, remote_daemon
+from trtbake.oci.docker import GPU_FIX, SNAP_FIX, Docker, gpu_failure, mount_flag, remote_daemon
 
 
 @dataclass
@@ -32,6 +32,7 @@ class ContainerExecutor:
 
     def launch(self, invocation: Invocation) -> tuple[list[str], dict[str, str]]:
         self.docker.require_local()
+        self.docker.require_shared_folders()
         self.base.pull_if_missing(self.docker)
         # Each file is mounted by itself: a Hub snapshot is a folder of links, and the loader opens every
         # weight file that it finds.
@@ -65,8 +66,9 @@ class ContainerExecutor:
         return [*command, self.base.reference, *chain, *invocation.command], dict(os.environ)
 
     def explain(self, output: str) -> TrtbakeError | None:
-        if "bind source path does not exist" in output:
-            return remote_daemon("the Docker daemon can't see this machine's files")
+        if found := re.search(r"bind source path does not exist: *(.*)", output):
+            remote = remote_daemon(f"the Docker daemon can't see this machine's files, such as {found[1].strip()}")
+            return Refused(remote.reason, f"{remote.fix} {SNAP_FIX}")
         if re.search(r"exec.*python3.*(not found|no such file)", output, re.IGNORECASE):
             return Refused(f"{self.name} has no python3", "Correct `base_image`, or remove it.")
         return gpu_failure(output)

@@ -26,7 +26,7 @@ def project(name: str, workload: Workload, choices: Choices) -> YamlObject:
             "timeout": f"{HEALTH.timeout}s",
             "start_period": f"{workload.start_seconds}s",
         },
-        "logging": {"driver": docker_run.LOG_DRIVER},
+        "logging": {"driver": docker_run.LOG_DRIVER, "options": docker_run.LOG_LIMITS},
     }
     if workload.gpus:
         devices = [{"driver": "nvidia", "count": "all", "capabilities": ["gpu"]}]

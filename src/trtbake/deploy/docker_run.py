@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 
 from trtbake.deploy.choices import Choices
 from trtbake.deploy.workload import JOIN_FOLDER, KEY_FOLDER, KEY_NAME, MIB, TEMPORARY_BYTES, Workload
-from trtbake.image.description import PORTS
+from trtbake.image.description import HEALTH, PORTS
 
 RESTART_POLICY = "unless-stopped"
 # Docker's default is noexec, and libraries compile kernels into their caches there.
 TEMPORARY_MOUNT = f"/tmp:exec,mode=1777,size={TEMPORARY_BYTES // MIB}m"
-# Docker's default log grows until the disk is full.
-LOG_DRIVER = "local"
+# Without limits the log grows until the disk is full. Podman lacks Docker's `local` driver.
+LOG_DRIVER = "json-file"
+LOG_LIMITS = {"max-size": "20m", "max-file": "5"}
 CONFINEMENT = ("--read-only", "--cap-drop=ALL", "--security-opt=no-new-privileges")
 # A count would give the first cards, whatever their kind. Of all, the entrypoint takes those that suit its engine.
 ALL_GPUS = ("--gpus=all",)
@@ -56,9 +57,13 @@ def flags(name: str, workload: Workload, choices: Choices) -> list[str]:
         f"--name={name}",
         *(f"--publish={ports}" for ports in published_ports(choices)),
         *container_flags(workload, with_key=bool(choices.api_key_file)),
-        # The check itself is the image's. Only the time that this engine takes to load is added.
+        # The image's own check, again: Podman passes over that of an image in the OCI format.
+        f"--health-cmd={shlex.join(HEALTH.command)}",
+        f"--health-interval={HEALTH.interval}s",
+        f"--health-timeout={HEALTH.timeout}s",
         f"--health-start-period={workload.start_seconds}s",
         f"--log-driver={LOG_DRIVER}",
+        *(f"--log-opt={limit}={value}" for limit, value in LOG_LIMITS.items()),
     ]
 
 

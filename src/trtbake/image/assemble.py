@@ -20,7 +20,7 @@ def assemble(bundle: Path, base: Base, labels: Mapping[str, str], reference: str
         command = ["buildx", "build", f"--builder={builder}", "--output=type=image,compression=uncompressed"]
         variables = {"BUILDX_NO_DEFAULT_ATTESTATIONS": "1"}
     else:
-        command, variables = ["build", "--force-rm"], {"DOCKER_BUILDKIT": "0"}
+        command, variables = [*docker.plain_build, "--force-rm"], {"DOCKER_BUILDKIT": "0"}
     with progress.step(f"Assembling {reference}"), tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "Dockerfile")
         file.write_text(dockerfile.runtime_only(base.reference, labels))

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -15,12 +16,18 @@ from python_on_whales.exceptions import DockerException
 from python_on_whales.utils import run
 
 from trtbake import progress
+from trtbake.diagnostics.journal import journal
 from trtbake.errors import Refused, TrtbakeError, disk_full
+from trtbake.files import cache_root
 from trtbake.oci.reference import is_loopback
 
 GPU_FIX = (
     "Install NVIDIA's driver and container toolkit, so that `docker run --gpus all IMAGE nvidia-smi` works. "
     "An entry with `gpu: cpu` needs no GPU."
+)
+SNAP_FIX = (
+    "Docker from a snap sees neither /tmp nor the hidden folders of your home. Set TMPDIR, TRTBAKE_CACHE and "
+    "HF_HOME to folders such as ~/trtbake/tmp, ~/trtbake/cache and ~/trtbake/hub, or install Docker with apt."
 )
 
 
@@ -59,7 +66,6 @@ class Docker:
             raise NoDocker("neither docker nor podman is installed", "Install Docker 20.10 or later.")
         self.command = [program]
         self.client = DockerClient(client_call=self.command)
-        self.podman = program.endswith("podman")
         # Inspecting a base of many layers is slow, and one build starts a dozen containers of it.
         self._pulled: set[str] = set()
 
@@ -79,6 +85,12 @@ class Docker:
             fix = "Add this user to the `docker` group, and log in again." if denied else "Start the daemon."
             raise NoDocker(f"no Docker engine answers: {last_line(error)}", fix) from None
         return docker
+
+    @cached_property
+    def podman(self) -> bool:
+        """`docker` may be a script that starts Podman, or a link to it. Podman then says `docker`, with a small d."""
+        said = subprocess.run([*self.command, "--version"], capture_output=True, text=True).stdout
+        return bool(re.search(r"^(podman\S*|docker) version", said, re.MULTILINE))
 
     @cached_property
     def version(self) -> str:
@@ -103,6 +115,23 @@ class Docker:
             return
         raise remote_daemon(f"the Docker daemon is at {address.scheme}://{address.hostname}")
 
+    def require_shared_folders(self) -> None:
+        """Assembling and verifying hand Docker files from these, and come only after the compiling."""
+        if not self.podman and (hidden := self._hidden_folders):
+            raise Refused(f"Docker can't read {' or '.join(hidden)}", SNAP_FIX)
+
+    @cached_property
+    def _hidden_folders(self) -> list[str]:
+        folders = {"TMPDIR": Path(tempfile.gettempdir()), "TRTBAKE_CACHE": cache_root()}
+        return [f"{folder} ({variable})" for variable, folder in folders.items() if not self._can_read(folder)]
+
+    def _can_read(self, folder: Path) -> bool:
+        """The client opens a file of variables before it finds that `/` is no image, so nothing is made."""
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=folder) as file:
+            done = subprocess.run([*self.command, "create", f"--env-file={file.name}", "/"], capture_output=True)
+            return os.fsencode(file.name) not in done.stderr
+
     @cached_property
     def rootless(self) -> bool:
         return os.getuid() != 0 if self.podman else "rootless" in self.query("info", "-f", "{{.SecurityOptions}}")
@@ -110,6 +139,11 @@ class Docker:
     @cached_property
     def has_buildx(self) -> bool:
         return not self.podman and self.client.buildx.is_installed()
+
+    @property
+    def plain_build(self) -> list[str]:
+        """The command without buildx. Podman's usual format has no place for the health check."""
+        return ["build", "--format=docker"] if self.podman else ["build"]
 
     @property
     def gpu_flags(self) -> list[str]:
@@ -146,24 +180,30 @@ class Docker:
         words = self.query("image", "inspect", "--format", "{{json .Config}}", reference)
         return re.findall(r'"Entrypoint":\["(/opt/nvidia/[\w./]+)"\]', words)
 
-    def show(self, arguments: Sequence[str], *, failure: TrtbakeError, environment: Mapping[str, str] = {}) -> None:
-        """Run a long command with its own progress on stderr. On a terminal it draws bars."""
+    def show(
+        self, arguments: Sequence[str], *, failure: TrtbakeError, environment: Mapping[str, str] = {}, bars: bool = True
+    ) -> None:
+        """Run a long command with its own progress on stderr. Where it draws bars on a terminal, no log is kept."""
         command, variables = [*self.command, *arguments], {**os.environ, **environment}
-        if sys.stderr.isatty():
+        if bars and sys.stderr.isatty():
             if subprocess.call(command, env=variables, stdout=sys.stderr):
                 raise failure
             return
         full = False
-        with subprocess.Popen(
-            command,
-            env=variables,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-        ) as process:
+        with (
+            journal.log(f"docker {arguments[0]}", shown=True) as log,
+            subprocess.Popen(
+                command,
+                env=variables,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                errors="replace",
+            ) as process,
+        ):
             for line in process.stdout or ():
                 sys.stderr.write(f"  {line}")
+                log(line)
                 full |= "no space left on device" in line.lower()
         if process.returncode:
             raise disk_full("Docker's own storage; `docker system prune` frees some") if full else failure

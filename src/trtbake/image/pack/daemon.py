@@ -55,7 +55,7 @@ def _load(manifest: OciManifest, contents: Mapping[str, Content], reference: str
         assert process.stdin
         try:
             with suppress(BrokenPipeError), process.stdin:
-                for chunk in _archive(manifest, contents, reference):
+                for chunk in _archive(manifest, contents, reference, as_oci=not docker.podman):
                     process.stdin.write(chunk)
                     advance(len(chunk))
         finally:
@@ -69,8 +69,13 @@ def _load(manifest: OciManifest, contents: Mapping[str, Content], reference: str
         raise TrtbakeError(f"Docker could not load the image: {output}", "Layers with zstd need Docker 23 or later.")
 
 
-def _archive(manifest: OciManifest, contents: Mapping[str, Content], reference: str) -> Iterator[bytes]:
-    """An OCI layout for the containerd store, with the manifest.json that the classic store reads."""
+def _archive(
+    manifest: OciManifest, contents: Mapping[str, Content], reference: str, *, as_oci: bool
+) -> Iterator[bytes]:
+    """The classic store reads manifest.json, and the containerd store the OCI layout.
+
+    Podman would prefer the layout, and then pass over the health check.
+    """
 
     def path(digest: str) -> str:
         return f"blobs/{digest.replace(':', '/')}"
@@ -86,15 +91,10 @@ def _archive(manifest: OciManifest, contents: Mapping[str, Content], reference: 
     classic = {"Config": path(config.digest), "RepoTags": [reference], "Layers": [path(b.digest) for b in layers]}
     for blob in {blob.digest: blob for blob in manifest.blobs if blob.digest in contents}.values():
         yield from entry(path(blob.digest), blob.size, contents[blob.digest]())
+    index = OciManifest.of(formats.INDEX, manifests=[manifest.descriptor.as_json() | {"annotations": names}])
+    layout = {path(manifest.digest): manifest.content, "oci-layout": LAYOUT, "index.json": index.content}
     # The lists come last, so that a stream that breaks off tags nothing.
-    for name, content in {
-        path(manifest.digest): manifest.content,
-        "oci-layout": LAYOUT,
-        "index.json": OciManifest.of(
-            formats.INDEX, manifests=[manifest.descriptor.as_json() | {"annotations": names}]
-        ).content,
-        "manifest.json": formats.encode([classic]),
-    }.items():
+    for name, content in ((layout if as_oci else {}) | {"manifest.json": formats.encode([classic])}).items():
         yield from entry(name, len(content), [content])
     yield bytes(END_OF_ARCHIVE)
 
