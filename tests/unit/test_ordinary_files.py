@@ -56,6 +56,7 @@ def test_calibration_rows_come_whole(tmp_path, name, content, encoding):
         ("rows.csv", 'text\n"Stop" he said\n', "opens on line 2 is not closed at the field's end"),
         ("rows.csv", "id,text\n1,Yes\n2,Well, no\n", "line 3 has 3 fields, and the header 2"),
         ("rows.csv", "type,body\ntext,Hello\n", "column`: type, body."),
+        ("rows.csv", "```csv\ntext\nHello\n```\n", "column`: ```csv."),
         ("rows.csv", "text\nun café\n", r"un caf\\xe9.* is not utf-8 text\n  Save the file as UTF-8"),
         ("rows.jsonl", '{"text": "a"}\n\n{"text": \n', "line 3, column 9"),
         ("rows.json", '[\n{"text": "a"}\n{"text": "b"}]', "line 3, column 1"),

@@ -84,13 +84,14 @@ def _predictor(workload: Workload, choices: Choices, placement: Placement) -> Ya
 
 def for_the_predictor(patch: YamlObject) -> YamlObject:
     """Earlier releases wrote a ServingRuntime and a `model`. Patches of those change the same pod as they did."""
-    spec = patch.get("spec")
+    if not isinstance(spec := patch.get("spec", {}), dict):
+        return patch
     if patch["kind"] == "ServingRuntime":
-        pod = {key: spec[key] for key in RUNTIME_POD_FIELDS if key in spec} if isinstance(spec, dict) else {}
+        pod = {key: spec[key] for key in RUNTIME_POD_FIELDS if key in spec}
         return {"kind": "InferenceService", "metadata": patch.get("metadata", {}), "spec": {"predictor": pod}}
-    match patch:
-        case {"kind": "InferenceService", "spec": {"predictor": {"model": dict(model), **others}}}:
-            container = {"name": CONTAINER} | {key: model[key] for key in model if key not in RUNTIME_CHOICE_FIELDS}
-            predictor = others | {"containers": [container, *(others.get("containers") or ())]}
-            return patch | {"spec": patch["spec"] | {"predictor": predictor}}
-    return patch
+    predictor = spec.get("predictor")
+    if not (isinstance(predictor, dict) and isinstance(model := predictor.get("model"), dict)):
+        return patch
+    container = {"name": CONTAINER} | {key: model[key] for key in model if key not in RUNTIME_CHOICE_FIELDS}
+    moved = {"model": None, "containers": [container, *(predictor.get("containers") or ())]}
+    return patch | {"spec": spec | {"predictor": predictor | moved}}

@@ -86,7 +86,8 @@ def _lines_above_header(lines: list[str], column: str) -> int:
         cells = [cell for cell in re.split(f'[{DELIMITERS}"]', line) if cell.strip()]
         if _named(column, cells) is not None:
             return number
-        if line.count('"') % 2 or (len(cells) > 1 and not line.startswith("#")):
+        # A Markdown fence is no title, since the closing one would pass for a row.
+        if line.count('"') % 2 or line.startswith("```") or (len(cells) > 1 and not line.startswith("#")):
             break
     return next((number for number, line in enumerate(lines) if line.strip()), 0)
 
