@@ -13,7 +13,7 @@ UP_TO_FP8 = WEIGHT_ONLY | {"int8_sq", "int4_awq", "w4a8_awq", "fp8"}
 class Support:
     # The folder of its converter.
     family: str
-    # The methods that TensorRT-LLM documents for it.
+    # The methods that TensorRT-LLM documents for it, and that work.
     quantizations: frozenset[str]
     # The first TensorRT-LLM version whose engine builder has it.
     since: Version = (0, 17)
@@ -35,8 +35,9 @@ SUPPORT = {
     "Gemma2ForCausalLM": _GEMMA,
     "Gemma3ForCausalLM": Support("gemma", _GEMMA.quantizations, since=(0, 19)),
     "PhiForCausalLM": Support("phi", frozenset()),
-    "Phi3ForCausalLM": Support("phi", frozenset({"int8", "fp8"})),
-    "PhiMoEForCausalLM": Support("phi", frozenset({"int8"})),
+    # int8 is documented for these two, but their converter never writes the scales that it needs.
+    "Phi3ForCausalLM": Support("phi", frozenset({"fp8"})),
+    "PhiMoEForCausalLM": Support("phi", frozenset()),
     "GPT2LMHeadModel": _GPT,
     "GPTBigCodeForCausalLM": Support("gpt", WEIGHT_ONLY),
     "Starcoder2ForCausalLM": _GPT,

@@ -69,7 +69,7 @@ def quantization_suits_model(target: Target) -> Iterator[Problem]:
     asked, shape = target.settings.quantization, target.shape
     if asked and not target.model.prequantized and asked not in support_for(shape).quantizations:
         offered = ", ".join(sorted(support_for(shape).quantizations)) or "no quantization"
-        reason = f"TensorRT-LLM documents {offered} for {shape.architecture}, not {asked}"
+        reason = f"TensorRT-LLM has {offered} for {shape.architecture}, not {asked}"
         yield Problem("quantization", reason, "Choose another method.", candidates=other_quantizations(target))
     if precision.precision(target).quantization == "nvfp4":
         yield from needs_version(target, (0, 19), "nvfp4")
@@ -112,10 +112,18 @@ def cache_dtype_is_possible(target: Target) -> Iterator[Problem]:
     yield Problem("kv_cache_dtype", reason, "Choose another cache type.", candidates=NO_CACHE_DTYPE)
 
 
+def cache_dtype_is_trusted(target: Target) -> Iterator[Problem]:
+    # Issues 4218 and 2699 of NVIDIA/TensorRT-LLM. Qwen2.5 has the architecture of Qwen2.
+    if target.shape.architecture == "Qwen2ForCausalLM" and target.settings.kv_cache_dtype == "fp8":
+        reason = "users of TensorRT-LLM report that Qwen2.5 writes garbage with an FP8 cache"
+        yield Problem("kv_cache_dtype", reason, "Remove it, unless you have checked the answers.", severity="warning")
+
+
 RULES = (
     dtype_is_sixteen_bits,
     source_format_is_readable,
     quantization_suits_model,
     quantization_suits_gpu,
     cache_dtype_is_possible,
+    cache_dtype_is_trusted,
 )

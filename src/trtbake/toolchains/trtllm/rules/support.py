@@ -28,6 +28,8 @@ FIRST_VERSION_FOR_ROPE: dict[str, dict[str, Version]] = {
     "qwen": _ORDINARY_ROPE,
     "phi": {"longrope": (0, 17), "su": (0, 17)},
 }
+# With Hunyuan, `dynamic` came to mean another formula, whose `alpha` no other model states.
+DYNAMIC_ROPE_ENDS = (1, 1)
 
 
 def older_than(target: Target, version: Version) -> bool:
@@ -99,6 +101,14 @@ def rope_scaling_is_implemented(target: Target) -> Iterator[Problem]:
         )
 
 
+def dynamic_rope_is_in_release(target: Target) -> Iterator[Problem]:
+    release = RELEASES.get(target.settings.triton)
+    if target.shape.rope_type == "dynamic" and release and release.tensorrt_llm >= DYNAMIC_ROPE_ENDS:
+        last = max(name for name, other in RELEASES.items() if other.tensorrt_llm < DYNAMIC_ROPE_ENDS)
+        reason = f"the builder of releases after {last} fails on `dynamic` rope scaling, for lack of an `alpha`"
+        yield Problem("triton", reason, "Choose an older release.", candidates=[{"triton": last}])
+
+
 def model_is_read_as_written(target: Target) -> Iterator[Problem]:
     config, architecture = target.model.config, target.shape.architecture
     if architecture == "GPTBigCodeForCausalLM" and not config.get("multi_query", True):
@@ -118,5 +128,6 @@ RULES = (
     architecture_is_in_release,
     head_size_has_kernels,
     rope_scaling_is_implemented,
+    dynamic_rope_is_in_release,
     model_is_read_as_written,
 )
