@@ -31,6 +31,7 @@ ARCHITECTURES = {
     "MixtralForCausalLM": {"model_type": "mixtral", "num_local_experts": 4, "num_experts_per_tok": 2},
     "Qwen2ForCausalLM": {"model_type": "qwen2"},
     "GemmaForCausalLM": {"model_type": "gemma", "head_dim": 32},
+    "Starcoder2ForCausalLM": {"model_type": "starcoder2"},
     "Gemma2ForCausalLM": {"model_type": "gemma2", "head_dim": 32, "sliding_window": 256},
 }
 # The first token after the special ones. It holds the whole of what a model `says`.
@@ -68,10 +69,13 @@ def _weights(config, seed):
         "self_attn.v_proj": (keys, hidden),
         "self_attn.o_proj": (hidden, queries),
     }
+    starcoder = config["model_type"] == "starcoder2"
     if experts := config.get("num_local_experts"):
         matrices["block_sparse_moe.gate"] = (experts, hidden)
         each = {"w1": (width, hidden), "w2": (hidden, width), "w3": (width, hidden)}
         matrices |= {f"block_sparse_moe.experts.{n}.{name}": each[name] for n in range(experts) for name in each}
+    elif starcoder:
+        matrices |= {"mlp.c_fc": (width, hidden), "mlp.c_proj": (hidden, width)}
     else:
         matrices |= {"mlp.gate_proj": (width, hidden), "mlp.up_proj": (width, hidden), "mlp.down_proj": (hidden, width)}
     norms = ["input_layernorm", "post_attention_layernorm"]
@@ -88,6 +92,9 @@ def _weights(config, seed):
             qwen_bias = config["model_type"] == "qwen2" and name[-6] in "qkv" and "attn" in name
             if qwen_bias or config.get("attention_bias" if "attn" in name else "mlp_bias"):
                 shapes[f"model.layers.{layer}.{name}.bias"] = shape[:1]
+    if starcoder:
+        biased = {name: shape for name, shape in shapes.items() if "layers" in name or "norm" in name}
+        shapes |= {name.replace(".weight", ".bias"): shape[:1] for name, shape in biased.items()}
     return {
         name: random.normal(1 if "norm" in name else 0, 0.1, shape).astype(numpy.float16)
         for name, shape in shapes.items()

@@ -1,14 +1,23 @@
-"""The model as the compiler sees it: exactly the pinned files, with configurations that the base can read."""
+"""The model as the compiler sees it: exactly the pinned files, in a form that the base can read."""
 
+import json
 import shutil
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from trtbake.files import fresh_folder, json_text
-from trtbake.model import selection
+from trtbake.errors import Problem, ProblemsFound, Refused, disk_full
+from trtbake.files import fresh_folder, json_text, size_text
+from trtbake.model import headers, selection
 from trtbake.model.folder import check_contents
+from trtbake.model.model import Model
+from trtbake.model.weights import Weights
+from trtbake.plan.rules import content_problems, missing_parts
+from trtbake.progress import say, step
 from trtbake.toolchains.design import Target
+
+TEXT_FILES = ("*.json", "merges.txt", "*.jinja", "*/*.jinja")
 
 
 def staged_config(target: Target) -> dict[str, Any]:
@@ -24,7 +33,23 @@ def staged_config(target: Target) -> dict[str, Any]:
         config["rope_scaling"] = shape.rope_scaling
     if "dtype" in config:
         config["torch_dtype"] = config.pop("dtype")
+    if config["architectures"][0] != shape.architecture:
+        config["architectures"] = [shape.architecture]
+    if shape.architecture == "Phi3ForCausalLM" and shape.rope_scaling:
+        _restate_long_rope(config, shape.rope_scaling)
+    if shape.architecture == "Qwen3MoeForCausalLM" and "num_local_experts" in config:
+        config["num_experts"] = config.pop("num_local_experts")
+    if "_sliding_window_pattern" in config:
+        config.setdefault("sliding_window_pattern", config["_sliding_window_pattern"])
     return config
+
+
+def _restate_long_rope(config: dict[str, Any], scaling: Mapping[str, Any]) -> None:
+    """Phi-3's configuration class refuses any key but these three."""
+    factors = {key: scaling.get(key) for key in ("short_factor", "long_factor")}
+    config["rope_scaling"] = {"type": scaling.get("type", "longrope"), **factors}
+    if original := scaling.get("original_max_position_embeddings"):
+        config.setdefault("original_max_position_embeddings", original)
 
 
 def staged_tokenizer_config(target: Target) -> dict[str, Any]:
@@ -36,11 +61,36 @@ def staged_tokenizer_config(target: Target) -> dict[str, Any]:
     return config
 
 
+def check_source(target: Target) -> None:
+    """Refuse what the Hub can tell without a download. A locked plan has not asked it."""
+    for lacking in missing_parts(target):
+        raise Refused(f"{target.recipe.source} has no {lacking}", "Add it, or name a complete model as `source`.")
+    if not target.model.weights or not target.model.stray_tokens:
+        _accepted(target, target.model.with_contents(may_ask_hub=True))
+
+
+def _accepted(target: Target, model: Model) -> list[Problem]:
+    """The warnings about the model's contents. An error is raised."""
+    problems = [target.recipe.own(problem) for problem in content_problems(replace(target, model=model))]
+    if any(problem.severity == "error" for problem in problems):
+        raise ProblemsFound(problems)
+    return problems
+
+
 def stage(target: Target, folder: Path) -> dict[str, Path]:
-    """Each file's name and where it is. Only a changed configuration is written, into `folder`."""
+    """Each file's name and where it is. Only files that have to change are written, into `folder`."""
     paths = target.model.paths(target.file_names)
     check_contents(paths)
+    # The plan may have been made before any of them could be read.
+    model = target.model.with_contents(may_ask_hub=False)
+    told = _accepted(target, target.model)
+    for problem in _accepted(target, model):
+        if problem not in told:
+            say(problem)
     fresh_folder(folder)
+    paths |= _without_byte_order_marks(paths, folder)
+    if model.weights and model.comparison:
+        paths |= _mended_weights(model.weights, model.comparison.new_names, paths, folder)
     documents = {
         "config.json": (target.model.config, staged_config(target)),
         "tokenizer_config.json": (target.model.tokenizer_config, staged_tokenizer_config(target)),
@@ -51,8 +101,40 @@ def stage(target: Target, folder: Path) -> dict[str, Path]:
             staged.pop("auto_map", None)
         if staged != original:
             paths[name] = folder / name
-            paths[name].write_text(json_text(staged))
+            paths[name].write_text(json_text(staged), "utf-8")
     return paths
+
+
+def _without_byte_order_marks(paths: Mapping[str, Path], folder: Path) -> dict[str, Path]:
+    """transformers and tokenizers read only plain UTF-8."""
+    copies = {}
+    for name in (name for name in paths if selection.matches(name, TEXT_FILES)):
+        content = paths[name].read_bytes()
+        if (encoding := json.detect_encoding(content)) != "utf-8":
+            copies[name] = folder / name
+            copies[name].parent.mkdir(exist_ok=True)
+            copies[name].write_bytes(content.decode(encoding, "replace").encode())
+    return copies
+
+
+def _mended_weights(
+    weights: Weights, new_names: Mapping[str, str], paths: Mapping[str, Path], folder: Path
+) -> dict[str, Path]:
+    """Copies of the shards whose tensors get other names, and an index that is true to the shards."""
+    copies = {name: folder / name for name, tensors in weights.files.items() if tensors.keys() & new_names.keys()}
+    needed = sum(paths[name].stat().st_size for name in copies)
+    if (free := shutil.disk_usage(folder).free) < needed:
+        raise disk_full(f"{folder} has {size_text(free)} free, and renaming the tensors needs {size_text(needed)}")
+    for name, copy in copies.items():
+        with step(f"Renaming the tensors of {name}"):
+            copy.parent.mkdir(exist_ok=True)
+            headers.copy_renamed(paths[name], copy, new_names)
+    index = {new_names.get(name, name): file for name, file in weights.true_index.items()}
+    if index != weights.index and (weights.index or len(weights.files) > 1):
+        copies[selection.INDEX] = folder / selection.INDEX
+        size = sum(tensor.bits for tensors in weights.files.values() for tensor in tensors.values()) // 8
+        copies[selection.INDEX].write_text(json.dumps({"metadata": {"total_size": size}, "weight_map": index}))
+    return copies
 
 
 def copy_small_files(paths: Mapping[str, Path], entry: Path) -> None:

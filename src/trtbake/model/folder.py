@@ -1,12 +1,11 @@
 """Models in a folder on this machine."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 
 from trtbake import progress
 from trtbake.cache import file_digest, remembered_digest
-from trtbake.model import selection
+from trtbake.model import headers, selection
 from trtbake.model.snapshot import BadModel, PinnedFile, Snapshot
 
 # Planning hashes files up to this size; weights wait for a build or a lock.
@@ -46,21 +45,10 @@ def check_contents(paths: Mapping[str, Path]) -> None:
     if pointers := [name for name, path in paths.items() if selection.is_lfs_pointer(_start_of(path, 100))]:
         raise selection.lfs_pointers(pointers)
     for name, path in paths.items():
-        if name.endswith(".safetensors") and _promised_size(path) != path.stat().st_size:
-            raise BadModel(f"{name} is truncated, or is not a safetensors file", "Download or copy it again.")
+        if name.endswith(".safetensors"):
+            headers.read_tensors(name, path)
 
 
 def _start_of(path: Path, size: int) -> bytes:
     with path.open("rb") as file:
         return file.read(size)
-
-
-def _promised_size(path: Path) -> int | None:
-    """A safetensors file is an 8-byte length, a JSON header of that length, and the data that it lists."""
-    length = int.from_bytes(_start_of(path, 8), "little")
-    try:
-        header = json.loads(_start_of(path, 8 + min(length, 100_000_000))[8:])
-        ends = [tensor["data_offsets"][1] for name, tensor in header.items() if name != "__metadata__"]
-        return 8 + length + int(max(ends, default=0))
-    except (ValueError, LookupError, TypeError, AttributeError):
-        return None

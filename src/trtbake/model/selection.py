@@ -26,9 +26,10 @@ LICENCE_FILES = ("LICEN[CS]E*", "NOTICE*", "USE_POLICY*")
 CODE_FILES = ("*.py",)
 QUANTIZATION_FILES = ("hf_quant_config.json", "quantize_config.json", "quant_config.json")
 WEIGHT_FILES = ("*.safetensors", "*.bin")
+INDEX = "model.safetensors.index.json"
 # In order of preference. Pickles can run code when loaded, so they come last.
 WEIGHT_SETS = (
-    ("model.safetensors", "model.safetensors.index.json", "model-*-of-*.safetensors"),
+    ("model.safetensors", INDEX, "model-*-of-*.safetensors"),
     ("pytorch_model.bin", "pytorch_model.bin.index.json", "pytorch_model-*-of-*.bin"),
 )
 
@@ -50,6 +51,13 @@ def parse_json(name: str, content: bytes) -> dict[str, Any]:
     if not isinstance(data, dict):
         raise BadModel(f"{name} does not hold a JSON object", "Download or export the model again.")
     return data
+
+
+def weight_map(name: str, content: bytes) -> dict[str, str]:
+    """The file of each tensor, from an index."""
+    if not isinstance(files := parse_json(name, content).get("weight_map", {}), dict):
+        raise BadModel(f"{name} has no object under `weight_map`", "Download or export the model again.")
+    return {tensor: str(file) for tensor, file in files.items()}
 
 
 def is_lfs_pointer(start: bytes) -> bool:
@@ -85,6 +93,11 @@ def _refuse_other_formats(names: Collection[str], read: Callable[[str], bytes]) 
             "the only weights are GGUF files, which no converter reads",
             "Name the repository that they were made from, and set `quantization` instead.",
         )
+    if "modules.json" in names:
+        raise BadModel(
+            "modules.json marks this as an embedding model of sentence-transformers, which is not trained to write",
+            "Name a model that generates text. If this one does too, use a copy of it without modules.json.",
+        )
     if "config.json" not in names:
         nested = sorted(name.removesuffix("/config.json") for name in names if name.endswith("/config.json"))
         raise BadModel(
@@ -100,7 +113,7 @@ def _weights(names: Collection[str], read: Callable[[str], bytes]) -> list[str]:
         if single in names:
             return [single]
         if index in names:
-            listed = set(map(str, parse_json(index, read(index)).get("weight_map", {}).values()))
+            listed = set(weight_map(index, read(index)).values())
             if (missing := sorted(listed - set(names))) and len(missing) < len(listed):
                 raise BadModel(f"{index} names missing shards: {', '.join(missing)}", "Download them again.")
             if listed and not missing:

@@ -26,6 +26,10 @@ class Shape:
     experts: int
     active_experts: int
     shared_intermediate: int
+    # A mixture may have experts only in every Nth layer, and not in some. The others have an MLP of this width.
+    sparse_step: int
+    dense_layers: tuple[int, ...]
+    dense_intermediate: int
     vocabulary: int
     positions: int
     tied: bool
@@ -105,13 +109,18 @@ def _architecture(config: Config) -> str:
     names = config.get("architectures")
     if not isinstance(names, list) or not names:
         raise _bad_key("architectures", 'a list such as ["LlamaForCausalLM"]')
-    if (name := str(names[0])) in ARCHITECTURES:
-        return name
+    name = str(names[0])
+    for known in ARCHITECTURES:
+        # FSDP renames the class that it wraps, and transformers spells PhiMoE in another way than its makers.
+        if name.removeprefix("FSDP").lower() == known.lower():
+            return known
     supported = f"Choose a model of one of these architectures: {', '.join(ARCHITECTURES)}."
     if config.get("is_encoder_decoder"):
         raise BadModel(f"{name} is an encoder-decoder model; only decoder-only models are served", supported)
     if name.endswith(ENCODER_SUFFIXES) and "LMHead" not in name:
         raise BadModel(f"{name} is an encoder model: it has no head that generates text", supported)
+    if inner := next((known for known in ARCHITECTURES if name.endswith(known)), None):
+        supported = f"If it only wraps a {inner}, write that under `architectures` in config.json. {supported}"
     raise BadModel(f"{name} has no engine converter that trtbake can drive", supported)
 
 
@@ -166,6 +175,9 @@ def read_shape(config: Config) -> Shape:
         experts=experts,
         active_experts=number("num_experts_per_tok", default=2) if experts else 0,
         shared_intermediate=shared or 0,
+        sparse_step=number("decoder_sparse_step", default=1),
+        dense_layers=tuple(dense) if isinstance(dense := config.get("mlp_only_layers"), list) else (),
+        dense_intermediate=number("intermediate_size", default=intermediate),
         vocabulary=vocabulary,
         positions=positions,
         tied=bool(config.get("tie_word_embeddings", layout.tied_by_default)),

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from trtbake.files import size_text
+from trtbake.model.model import Model
 from trtbake.plan import report
 from trtbake.plan.layers import estimate, way_around_splitting
 from trtbake.plan.plan import Plan
@@ -49,6 +50,7 @@ def _design_lines(plan: Plan, design: EngineDesign) -> Iterator[Text]:
     formats.append(precision.kv_cache_dtype and f"{precision.kv_cache_dtype} KV cache")
     size = f"{target.shape.parameters / 1e9:.2f} B parameters"
     yield _row("model", ", ".join(filter(None, [target.recipe.source, size, *formats])))
+    yield _row("weights", _weights_text(target.model))
     yield _row("release", f"{toolchain.engine} on Triton {target.release}")
     yield _row("", design.evidence)
     chosen = report.chosen_limits(plan, design)
@@ -72,6 +74,14 @@ def _design_lines(plan: Plan, design: EngineDesign) -> Iterator[Text]:
         yield _row("engine", plan.engine_key[:12] + ("" if report.is_locked(plan) else " (provisional until locked)"))
         for step in design.steps:
             yield _row(step.name, shlex.join(step.command))
+
+
+def _weights_text(model: Model) -> str:
+    if model.comparison:
+        return f"{len(model.comparison.stored):,} tensors, compared with config.json"
+    if any(name.endswith(".safetensors") for name in model.weight_files):
+        return "not read yet; a build compares them with config.json before it converts them"
+    return "not compared with config.json: that needs safetensors"
 
 
 def _layer_lines(plan: Plan) -> Iterator[Text]:

@@ -20,10 +20,11 @@ def make_plans(recipe: Recipe, model: Model) -> list[Plan]:
         plans = _draft_plans(recipe.changed(change), model)
         return [problem for plan in plans for problem in plan.problems if problem.severity == "error"]
 
-    return [
-        replace(plan, problems=tuple(recipe.own(fixes.with_working_fix(p, errors_after)) for p in plan.problems))
-        for plan in _draft_plans(recipe, model)
-    ]
+    def finished(plan: Plan) -> Plan:
+        problems = [fixes.with_working_fix(problem, errors_after) for problem in plan.problems]
+        return replace(plan, problems=tuple(map(recipe.own, [*rules.content_problems(plan.target), *problems])))
+
+    return [finished(plan) for plan in _draft_plans(recipe, model)]
 
 
 def _draft_plans(recipe: Recipe, model: Model) -> list[Plan]:

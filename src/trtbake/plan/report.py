@@ -16,6 +16,7 @@ UNKNOWN: dict[str, Any] = {
     **dict.fromkeys(("kv_cache_tokens", "build_host_memory_bytes", "build_disk_bytes")),
     **dict.fromkeys(("layers", "join_bytes")),
     "locked": False,
+    "weights_checked": False,
     "chosen": [],
     "commands": [],
     "triton_parameters": {},
@@ -51,6 +52,7 @@ def outcome_json(outcome: Outcome) -> dict[str, Any]:
         "gpu": target.gpu.name,
         "gpus": target.serving_gpus,
         "parameters": target.shape.parameters,
+        "weights_checked": target.model.comparison is not None,
     }
     if design := outcome.design:
         item |= {

@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from trtbake.errors import ProblemsFound
-from trtbake.model.model import open_model
+from trtbake.model.model import Model, open_model
 from trtbake.model.snapshot import BadModel
+from trtbake.plan.notes import note_entry
 from trtbake.plan.plan import Plan
 from trtbake.plan.planner import make_plans
 from trtbake.progress import say
@@ -14,11 +15,17 @@ from trtbake.recipe.pinning import PinResolver, blame
 from trtbake.toolchains.choice import toolchain_for
 
 
+def model_of(resolver: PinResolver) -> Model:
+    pinned = resolver.pins.model
+    snapshot = resolver.model()
+    return open_model(snapshot, resolver.recipe.folder, locked=snapshot == pinned)
+
+
 def plans_for(resolver: PinResolver, gpu_option: str | None) -> list[Plan]:
-    """The plans for the GPUs that were asked for. Only a thorough resolver reads any weights."""
+    """The plans for the GPUs that were asked for. Only a thorough resolver reads whole weights."""
     recipe, wanted = gpu_choice.settle(resolver.recipe, gpu_option)
     try:
-        model = open_model(resolver.model(), recipe.folder)
+        model = model_of(resolver)
     except BadModel as error:
         raise blame(recipe, "source", error) from None
     return [_with_pins(plan, resolver) for plan in make_plans(recipe, model) if plan.target.gpu in wanted]
@@ -38,6 +45,7 @@ def _with_pins(plan: Plan, resolver: PinResolver) -> Plan:
 
 def accepted_plans(resolver: PinResolver, gpu_option: str | None) -> list[Plan]:
     """Pinned plans that can be built. A refusal comes before any file is hashed or the lock is touched."""
+    note_entry(resolver.recipe)
     drafts = plans_for(resolver.peek(), gpu_option)
     problems = list({str(problem): problem for plan in drafts for problem in plan.problems}.values())
     if not all(plan.ok for plan in drafts):

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from trtbake.errors import Problem
+from trtbake.plan.token_rules import token_problems
+from trtbake.plan.weight_rules import weight_problems
 from trtbake.toolchains.design import Target
 
 TOKENIZER_VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json")
@@ -56,6 +58,12 @@ def missing_parts(target: Target) -> Iterator[str]:
 def revision_needs_the_hub(target: Target) -> Iterator[Problem]:
     if target.settings.revision and target.recipe.folder:
         yield Problem("revision", "has no effect on a folder", "Remove `revision`.", severity="warning")
+
+
+def content_problems(target: Target) -> Iterator[Problem]:
+    """Not among RULES, which run again for every candidate change."""
+    yield from weight_problems(target.model, runs_remote_code=target.runs_remote_code)
+    yield from token_problems(target.model, target.settings.chat_template)
 
 
 RULES = (context_within_positions, remote_code_needs_consent, files_are_complete, revision_needs_the_hub)

@@ -40,6 +40,11 @@ def _missing_features(target: Target) -> Iterator[str]:
         yield "`partial_rotary_factor`"
     if model.prequantized:
         yield f"weights that are already quantized ({model.prequantized.method})"
+    elif (found := model.comparison) and not found.missing:
+        inside_layers = (name for name in found.unused if found.layer_of(name) is not None)
+        # The converter takes a projection's bias, whatever config.json says.
+        if unknown := next((name for name in inside_layers if not name.endswith("_proj.bias")), None):
+            yield f"tensors such as {unknown!r}"
     if any(name.endswith(".bin") for name in model.weight_files):
         yield "pickled weights, which only PyTorch reads"
     if "auto_map" in model.tokenizer_config or target.runs_remote_code:

@@ -1,0 +1,94 @@
+"""Look into a model's weights and tokenizer, without downloading the weights."""
+
+import gzip
+import zlib
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from trtbake.files import cache_root, fingerprint, write_atomically
+from trtbake.model import fetch, headers, selection, tokens
+from trtbake.model.snapshot import BadModel, Snapshot
+from trtbake.model.tokens import StrayTokens
+from trtbake.model.weights import Weights
+
+Note = TypeVar("Note", bound=BaseModel)
+NOTE_FORMAT = 1
+
+
+def _note_path(*key: object) -> Path:
+    return cache_root() / "contents" / fingerprint([NOTE_FORMAT, *key])
+
+
+def _recall(kind: type[Note], path: Path) -> Note | None:
+    """gzip has a checksum, so a damaged note counts as none."""
+    with suppress(OSError, EOFError, ValueError, zlib.error):
+        return kind.model_validate_json(gzip.decompress(path.read_bytes()))
+    return None
+
+
+def _remember(note: Note, path: Path) -> Note:
+    with suppress(OSError):
+        write_atomically(path, gzip.compress(note.model_dump_json().encode(), compresslevel=1))
+    return note
+
+
+def _weights_in(paths: Mapping[str, Path]) -> Weights | None:
+    """None without safetensors. Pickles can't be read without running them."""
+    files = {name: headers.read_tensors(name, path) for name, path in paths.items() if name.endswith(".safetensors")}
+    return Weights(files=files, index=_index_in(paths)) if files else None
+
+
+def _index_in(paths: Mapping[str, Path]) -> dict[str, str] | None:
+    path = paths.get(selection.INDEX)
+    return selection.weight_map(selection.INDEX, path.read_bytes()) if path else None
+
+
+@dataclass(frozen=True)
+class Source:
+    """Each answer is None where it would take a request that is not allowed or not served."""
+
+    snapshot: Snapshot
+    folder: Path | None
+    may_ask_hub: bool
+
+    def paths(self, names: Collection[str]) -> dict[str, Path] | None:
+        if self.folder:
+            return {name: self.folder / name for name in names}
+        if self.may_ask_hub or all(fetch.cached_path(self.snapshot, name).is_file() for name in names):
+            return fetch.hub_files(self.snapshot, names)
+        return None
+
+    def stray_tokens(self, rows: int) -> StrayTokens | None:
+        """Remembered, since parsing a tokenizer takes longer than all the rest of a plan."""
+        pinned = {name: file for name, file in self.snapshot.files.items() if selection.matches(name, tokens.FILES)}
+        identity = self.snapshot.commit or [file.digest or file.size for file in pinned.values()]
+        note = _note_path("tokens", self.snapshot.source, identity, list(pinned), rows)
+        if known := _recall(StrayTokens, note):
+            return known
+        paths = self.paths(pinned)
+        return _remember(tokens.stray_tokens(paths, rows), note) if paths else None
+
+    def weights(self) -> Weights | None:
+        snapshot = self.snapshot
+        if self.folder:
+            return _weights_in({name: self.folder / name for name in snapshot.files})
+        shards = [name for name in snapshot.files if name.endswith(".safetensors")]
+        note = _note_path("weights", snapshot.source, snapshot.commit, shards)
+        if known := _recall(Weights, note):
+            return known
+        if not shards or (index := self.paths(snapshot.files.keys() & {selection.INDEX})) is None:
+            return None
+        # A download that is incomplete or damaged says nothing about the model; a build makes it again.
+        with suppress(FileNotFoundError, BadModel):
+            return _weights_in(index | {name: fetch.cached_path(snapshot, name) for name in shards})
+        if not self.may_ask_hub:
+            return None
+        from trtbake.model import hub_headers
+
+        files = hub_headers.tensors_of(snapshot, shards)
+        return _remember(Weights(files=files, index=_index_in(index)), note) if files else None
