@@ -1,6 +1,7 @@
 """Documents that are attached to an image's digest as OCI referrers."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -48,7 +49,15 @@ def now() -> str:
 
 
 def attach(store: Store, subject: Descriptor, kind: Kind, content: object) -> None:
-    document = OciManifest.of(
+    store.put_manifest(_attachment(store, subject, kind, content))
+
+
+def attach_all(store: Store, subject: Descriptor, contents: Mapping[Kind, object]) -> None:
+    store.put_manifests([_attachment(store, subject, kind, content) for kind, content in contents.items()])
+
+
+def _attachment(store: Store, subject: Descriptor, kind: Kind, content: object) -> OciManifest:
+    return OciManifest.of(
         formats.MANIFEST,
         artifactType=kind,
         config=store.write(formats.EMPTY, b"{}").as_json(),
@@ -56,12 +65,11 @@ def attach(store: Store, subject: Descriptor, kind: Kind, content: object) -> No
         subject=subject.as_json(),
         annotations={CREATED: now()},
     )
-    store.put_manifest(document)
 
 
 def attached(store: Store, digest: str) -> list[Attachment]:
     """The oldest first. Each manifest is read, as other tools leave the annotations out of the list."""
-    documents = filter(None, (store.manifest(referrer.digest) for referrer in store.referrers(digest)))
+    documents = filter(None, (store.optional(referrer.digest) for referrer in store.referrers(digest)))
     return sorted((Attachment(store, document) for document in documents), key=lambda item: item.created)
 
 

@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict, dataclass
 
 from trtbake import __version__
+from trtbake.image.source import SOURCE_LABEL, source_url
 from trtbake.model.snapshot import Snapshot
 from trtbake.plan.plan import Plan
 from trtbake.recipe.catalogue import Recipe
@@ -75,6 +76,8 @@ def labels(plan: Plan, base: str, tag: str, built: Manifest) -> dict[str, str]:
     return {
         **recipe_labels(target.recipe, target.toolchain, target.model.snapshot, base),
         "org.opencontainers.image.description": f"{built.model.source} on Triton {built.release} for {target.gpu.name}",
+        # In neither the tag nor a Dockerfile, which must be the same in a fork and in a copy without .git.
+        **({SOURCE_LABEL: url} if (url := source_url(target.recipe)) else {}),
         VERSION_LABEL: tag,
         **{f"{LABEL}.{name}": str(value) for name, value in own.items()},
         JOIN_LABEL: "0",

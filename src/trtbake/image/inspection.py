@@ -17,7 +17,7 @@ def inspection(record: ImageRecord) -> dict[str, Any]:
     """An image in Docker's store has nothing attached."""
     image = record.stored
     found = attached(image.store, image.digest) if image else []
-    older_format = image and image.store.manifest(f"{referrers_tag(image.digest)}.sig")
+    older_format = image and image.store.optional(f"{referrers_tag(image.digest)}.sig")
     signatures = sum(item.kind.startswith(SIGNATURE_TYPES) for item in found)
     return {
         "reference": record.reference,

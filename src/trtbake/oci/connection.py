@@ -1,15 +1,12 @@
-"""HTTP to one registry: its scheme, its tokens, and redirects that carry no credentials."""
+"""HTTP to one registry: its scheme, its failures, and redirects that carry no credentials."""
 
-import base64
 import os
 import re
-import threading
-import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from http.cookiejar import DefaultCookiePolicy
 from typing import Any
 from urllib.parse import urljoin, urlsplit
-from urllib.request import parse_http_list, parse_keqv_list
 
 import requests
 from urllib3.exceptions import ConnectTimeoutError
@@ -17,20 +14,20 @@ from urllib3.exceptions import ConnectTimeoutError
 from trtbake import __version__
 from trtbake.errors import TrtbakeError
 from trtbake.oci import trust
-from trtbake.oci.logins import login_for
 from trtbake.oci.reference import DOCKER_HUB, is_loopback
-from trtbake.oci.retries import TransientFailure
+from trtbake.oci.refusals import printable
+from trtbake.oci.retries import BrokenOff, TransientFailure
 from trtbake.oci.store import Content
+from trtbake.oci.tokens import MOST_REDIRECTS, Authorizer, Challenge, Grant, Scopes, endless_redirects, origin
 
 PLAIN_HTTP_VARIABLE = "TRTBAKE_PLAIN_HTTP"
 TIMEOUT_SECONDS = (10, 60)
 # The first also bounds a stalled send, and the second the registry's own checking of a large blob.
 UPLOAD_TIMEOUT_SECONDS = (120, 900)
-PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
-MOST_REDIRECTS = 5
-# What the token specification assumes where a server names no lifetime.
-USUAL_TOKEN_SECONDS = 60
-Scopes = tuple[str, ...]
+PASSING_STATUSES = (429, 500, 502, 503)
+TIMEOUT_STATUSES = (408, 504)
+# For a token that is said to have ended. Threads share it, so a renewed one may have ended too.
+MOST_RENEWALS = 5
 
 
 class Unreachable(TrtbakeError):
@@ -55,23 +52,21 @@ def uses_plain_http(host: str) -> bool:
     return host in os.environ.get(PLAIN_HTTP_VARIABLE, "").replace(",", " ").split()
 
 
-def _origin(url: str) -> tuple[str, str | None, int]:
-    parts = urlsplit(url)
-    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+def _host_of(url: str) -> str:
+    return printable(urlsplit(url).netloc.rpartition("@")[2])
 
 
 class Connection:
     def __init__(self, host: str, repository: str) -> None:
         """`repository` chooses among logins, of which Podman keeps one for each namespace."""
-        self.host, self.repository = host, repository
+        self.host, self.authorizer = host, Authorizer(host, repository, self._exchange)
         self.session = requests.Session()
+        # Harbor takes a write that carries its session cookie for a browser's, and wants a CSRF token with it.
+        self.session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=()))
         self.session.mount("https://", trust.TrustingAdapter(host))
         self.session.headers.update({"User-Agent": f"trtbake/{__version__}", "Accept-Encoding": "identity"})
         self._root = ""
         self._has_answered = False
-        self._challenge = ""
-        self._authorizations: dict[Scopes, tuple[str, float]] = {}
-        self._lock = threading.Lock()
 
     @property
     def root(self) -> str:
@@ -104,27 +99,32 @@ class Connection:
         size: int | None = None,
         stream: bool = False,
     ) -> requests.Response:
-        """One attempt, which raises Passing where another may succeed. A refused token is renewed once."""
-        url, renewed = urljoin(self.root, url), False
-        for _ in range(MOST_REDIRECTS + 2):
-            at_home = _origin(url) == _origin(self.root)
-            authorization = self._authorization(scopes) if at_home else None
+        """One attempt, which raises TransientFailure where another may succeed. A refused token is renewed."""
+        url, renewals = urljoin(self.root, url), 0
+        for _ in range(MOST_REDIRECTS + MOST_RENEWALS + 2):
+            at_home = origin(url) == origin(self.root)
+            grant = self.authorizer.grant(scopes) if at_home else Grant()
             body = content and (iter(content()) if size is None else Body(content, size) if size else b"")
-            reply = self._exchange(method, url, authorization, headers=headers, data=body, stream=stream)
+            reply = self._exchange(method, url, grant.header, headers=headers, data=body, stream=stream)
             if reply.is_redirect:
                 url = urljoin(url, reply.headers["Location"])
-            elif reply.status_code == 401 and at_home and not renewed:
-                renewed = bool(authorization)
-                self._challenge = reply.headers.get("WWW-Authenticate", "")
-                self._authorizations.pop(scopes, None)
-                if not self._authorization(scopes):
-                    return reply
+            elif reply.status_code != 401 or not at_home:
+                return reply
+            elif not grant.header:
+                # Heeded only here: to an expired token, nvcr.io names a realm that refuses anonymous users.
+                self.authorizer.challenge = Challenge.of(reply)
+                if not (grant := self.authorizer.grant(scopes)).header:
+                    return reply if grant.refusal is None else grant.refusal
+            elif renewals < (MOST_RENEWALS if "invalid_token" in reply.headers.get("WWW-Authenticate", "") else 1):
+                # If its realm now refuses, the next request goes without a token, and so learns of any other realm.
+                self.authorizer.forget(grant)
+                renewals += 1
             else:
                 return reply
             reply.close()
-        raise TrtbakeError(f"{self.host} redirects in a circle", "Check the registry's proxy and its external URL.")
+        raise endless_redirects(self.host)
 
-    def _exchange(self, method: str, url: str, authorization: str | None = None, **options: Any) -> requests.Response:
+    def _exchange(self, method: str, url: str, authorization: str = "", **options: Any) -> requests.Response:
         # Given as `auth`, since requests would otherwise put a login from ~/.netrc in its place.
         def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
             request.headers.update({"Authorization": authorization} if authorization else {})
@@ -138,14 +138,14 @@ class Connection:
         except requests.RequestException as error:
             raise self._failure(url, error) from error
         self._has_answered |= reply.status_code != 400
-        if reply.status_code in PASSING_STATUSES:
-            reply.close()
-            asked = reply.headers.get("Retry-After", "")
-            raise TransientFailure(f"{urlsplit(url).netloc} answers {reply.status_code}", asked)
+        if (status := reply.status_code) in (*PASSING_STATUSES, *TIMEOUT_STATUSES):
+            reason = f"{_host_of(url)} answers {status} ({self.authorizer.reason_of(reply)})"
+            kind = BrokenOff if status in TIMEOUT_STATUSES else TransientFailure
+            raise kind(reason, reply.headers.get("Retry-After", ""))
         return reply
 
     def _failure(self, url: str, error: requests.RequestException) -> Exception:
-        host, text = urlsplit(url).netloc, str(error)
+        host, text = _host_of(url), str(error)
         if "CERTIFICATE_VERIFY_FAILED" in text:
             folder = trust.certificate_folders(self.host)[0]
             return Unreachable(
@@ -164,41 +164,6 @@ class Connection:
                 f"can't reach {host} ({(cause[1] or cause[2]) if cause else type(error).__name__})",
                 "Check the registry's name, the network and HTTPS_PROXY. For a base, name a mirror as `base_image`.",
             )
-        return TransientFailure(f"the connection to {host} {'failed' if not_connected else 'broke'}")
-
-    def _authorization(self, scopes: Scopes) -> str | None:
-        with self._lock:
-            value, renew_at = self._authorizations.get(scopes, ("", 0))
-            if time.monotonic() >= renew_at and self._challenge:
-                value, seconds = self._log_in(scopes)
-                # Half its life, so that no upload starts on a token that is about to end.
-                self._authorizations[scopes] = (value, time.monotonic() + seconds / 2)
-            return value or None
-
-    def _log_in(self, scopes: Scopes) -> tuple[str, float]:
-        """An Authorization header, empty if none is granted, and its lifetime."""
-        login, basic = login_for(self.host, self.repository), ""
-        if login and login.kind == "registrytoken":
-            return f"Bearer {login.secret}", USUAL_TOKEN_SECONDS
-        if login and login.kind == "password":
-            basic = f"Basic {base64.b64encode(f'{login.user}:{login.secret}'.encode()).decode()}"
-        kind, _, details = self._challenge.partition(" ")
-        if kind.lower() != "bearer":
-            return basic, float("inf")
-        challenge = parse_keqv_list([item for item in parse_http_list(details) if "=" in item])
-        realm, service = challenge.get("realm", ""), challenge.get("service")
-        if not realm.startswith(("https://", f"{urlsplit(self.root).scheme}://")):
-            raise TrtbakeError(
-                f"{self.host} sends logins to `{realm}`, which has no TLS", "Correct the registry's token realm."
-            )
-        if login and login.kind == "identitytoken":
-            form = {"grant_type": "refresh_token", "refresh_token": login.secret, "client_id": "trtbake"}
-            reply = self._exchange("POST", realm, data={**form, "service": service, "scope": " ".join(scopes)})
-        else:
-            reply = self._exchange("GET", realm, basic, params={"service": service, "scope": list(scopes)})
-        try:
-            granted = reply.json() if reply.status_code == 200 else {}
-        except ValueError:
-            granted = {}
-        token = granted.get("token") or granted.get("access_token")
-        return (f"Bearer {token}", granted.get("expires_in") or USUAL_TOKEN_SECONDS) if token else ("", 0)
+        if not_connected:
+            return TransientFailure(f"the connection to {host} failed")
+        return BrokenOff(f"the connection to {host} broke")

@@ -46,6 +46,13 @@ def login_for(host: str, repository: str) -> Login | None:
     return None
 
 
+def as_docker_config(login: Login, host: str) -> dict[str, Any]:
+    from docker.auth import INDEX_URL
+
+    key = INDEX_URL if _registry_of(host) == DOCKER_HUB else host
+    return {"auths": {key: {"username": login.user, login.kind: login.secret}}}
+
+
 def _login_files() -> Iterator[LoginFile]:
     from docker.utils.config import find_config_file
 
@@ -128,17 +135,3 @@ def _login(entry: dict[str, Any], file: LoginFile) -> Login | None:
         # Kubernetes takes it without its padding, and more than enough does no harm.
         user, password = decode_auth(entry["auth"] + "==")
     return Login(file, "password", str(user), str(password)) if password else None
-
-
-def denied(host: str, repository: str, action: str) -> "Denied":
-    if not (login := login_for(host, repository)):
-        return Denied(f"{host} wants a login to {action}, and there is none", f"Run `docker login {host}`.")
-    program = login.file.program
-    return Denied(
-        f"{host} does not let the login {f'of {login.user} ' if login.user else ''}{action}",
-        f"Run `{program} login {host}` with an account that may, or `{program} logout {host}` if that login is stale.",
-    )
-
-
-class Denied(TrtbakeError):
-    """A registry answered 401 or 403."""

@@ -1,6 +1,5 @@
 """Copy an image and all that is attached to it, keeping every digest."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -13,9 +12,10 @@ from trtbake.oci.limits import layer_limit
 from trtbake.oci.location import Location
 from trtbake.oci.options import USUAL_PARALLEL
 from trtbake.oci.repository import Repository
-from trtbake.oci.store import Store, referrers_tag
+from trtbake.oci.store import Store, Withheld, referrers_tag
+from trtbake.oci.tags import refuse_overwriting, set_tag
+from trtbake.progress import warn
 
-IMMUTABLE_TAG = re.compile(r"\d\d\.\d\d-.+-[0-9a-f]{12}")
 # cosign's own tags, which are older than referrers.
 COSIGN_SUFFIXES = (".sig", ".att", ".sbom")
 
@@ -36,10 +36,10 @@ class ManifestTree:
         self.documents[document.digest] = document
         for referrer in self.source.referrers(document.digest):
             # The list can outlive an attachment that the registry has cleaned away.
-            if found := self.source.manifest(referrer.digest):
+            if found := self.source.optional(referrer.digest):
                 self.gather(found)
         for tag in (referrers_tag(document.digest) + suffix for suffix in COSIGN_SUFFIXES):
-            if found := self.source.manifest(tag):
+            if found := self.source.optional(tag):
                 self.tagged[tag] = found
 
     @property
@@ -48,21 +48,6 @@ class ManifestTree:
             # A layer with `urls` is fetched from there, and no registry holds it.
             elsewhere = {layer["digest"] for layer in document.data.get("layers") or () if layer.get("urls")}
             yield from (blob for blob in document.blobs if blob.digest not in elsewhere)
-
-
-def refuse_overwriting(store: Store, tag: str, digest: str | None) -> None:
-    if IMMUTABLE_TAG.fullmatch(tag) and (present := store.manifest(tag)) and present.digest != digest:
-        raise Refused(
-            f"{store.address(tag)} is an immutable tag, and already names {present.digest}",
-            "Choose another tag. To replace that image, delete it with the registry's own tools first.",
-        )
-
-
-def set_tag(store: Store, document: OciManifest, tag: str) -> None:
-    if (present := store.manifest(tag)) and present.digest == document.digest:
-        return
-    refuse_overwriting(store, tag, document.digest)
-    store.put_manifest(document, tag)
 
 
 def mirror(
@@ -103,10 +88,12 @@ def copy(source: Store, document: OciManifest, target: Store, *, max_layer_size:
     if isinstance(target, Folder):
         target.check_room(sum(blob.exact_size for blob in blobs if not target.has_blob(blob.descriptor)))
     transfer.send(blobs, target, parallel)
-    for member in tree.documents.values():
-        target.put_manifest(member)
+    target.put_manifests(list(tree.documents.values()))
     for tag, signatures in tree.tagged.items():
-        _merge(signatures, target, tag)
+        try:
+            set_tag(target, _merged(signatures, target, tag), tag)
+        except Withheld as withheld:
+            warn(f"{withheld.reason}, so those signatures are left as they are")
     if isinstance(target, Repository):
         neighbours.remember(target)
 
@@ -123,13 +110,12 @@ def _check_limit(blobs: list[Descriptor], target: Store, chosen: int | None) -> 
             )
 
 
-def _merge(incoming: OciManifest, target: Store, tag: str) -> None:
+def _merged(incoming: OciManifest, target: Store, tag: str) -> OciManifest:
     """Each layer is one signature, and those that were made at the destination must stay."""
-    present = target.manifest(tag)
+    present = target.find(tag)
     layers = incoming.data.get("layers") or []
     if not present or not (own := [layer for layer in present.data.get("layers") or () if layer not in layers]):
-        return set_tag(target, incoming, tag)
+        return incoming
     layers = [*layers, *own]
     config = formats.encode({"rootfs": {"type": "layers", "diff_ids": [layer["digest"] for layer in layers]}})
-    merged = OciManifest.of(formats.MANIFEST, config=target.write(formats.CONFIG, config).as_json(), layers=layers)
-    return set_tag(target, merged, tag)
+    return OciManifest.of(formats.MANIFEST, config=target.write(formats.CONFIG, config).as_json(), layers=layers)

@@ -1,6 +1,6 @@
 """One repository of a registry, by the OCI distribution specification."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -10,13 +10,14 @@ import requests
 
 from trtbake.errors import TrtbakeError
 from trtbake.files import size_text
-from trtbake.oci import formats
+from trtbake.oci import formats, refusals, uploads
 from trtbake.oci.connection import Connection
 from trtbake.oci.formats import Descriptor, OciManifest, WrongDigest
-from trtbake.oci.logins import denied
 from trtbake.oci.reference import Reference
+from trtbake.oci.refusals import Refusal
 from trtbake.oci.retries import Attempts, TransientFailure, retrying
-from trtbake.oci.store import Content, RunningDigest, Store
+from trtbake.oci.store import Content, RunningDigest, Store, Withheld, referrers_tag, subject_of
+from trtbake.progress import warn
 
 OCTETS = {"Content-Type": "application/octet-stream"}
 # What a registry answers when it has lost an upload in a restart.
@@ -27,15 +28,22 @@ class _PatchRefused(Exception):
     """The registry takes a blob only together with its digest."""
 
 
+class _ListIsFixed(TrtbakeError):
+    """The tag that lists an image's records exists, and the registry does not let it grow."""
+
+
 class Repository(Store):
     def __init__(self, name: str, *, write: bool = False, connection: Connection | None = None) -> None:
         reference = Reference.parse(name)
         self.name, self.host, self.path = name, reference.host, reference.repository
         self.connection = connection or Connection(self.host, self.path)
+        self.writes = write
         self.scopes = (f"repository:{self.path}:{'pull,push' if write else 'pull'}",)
         self.action = f"{'push to' if write else 'pull'} {self.path}"
         self.neighbours: list[Repository] = []
         self._takes_patch = True
+        # Harbor takes a manifest, and then withholds it until it has been scanned.
+        self._written: dict[str, OciManifest] = {}
 
     def add_neighbours(self, names: Iterable[str]) -> None:
         """Repositories that may hold blobs to mount. Those of other registries are passed over."""
@@ -48,7 +56,9 @@ class Repository(Store):
     def _send(self, method: str, url: str, **options: Any) -> requests.Response:
         reply = self.connection.send(method, urljoin(f"/v2/{self.path}/", url), self.scopes, **options)
         if reply.status_code in (401, 403):
-            raise denied(self.host, self.path, self.action)
+            authorizer = self.connection.authorizer
+            reason = authorizer.reason_of(reply)
+            raise refusals.denied(self.host, self.action, reply.status_code, reason, authorizer.login())
         return reply
 
     def _ask(self, what: str, method: str, url: str, **options: Any) -> requests.Response:
@@ -58,16 +68,37 @@ class Repository(Store):
             raise self._refusal(what, reply)
         return reply
 
-    def _refusal(self, what: str, reply: requests.Response) -> TrtbakeError:
-        try:
-            detail = "; ".join(f"{error.get('code')}: {error.get('message')}" for error in reply.json()["errors"])
-        except (ValueError, KeyError, TypeError, AttributeError):
-            detail = reply.reason
-        fix = "Check the repository's name and rules. Some registries want it created first."
-        return TrtbakeError(f"can't {what}: {self.host} answers {reply.status_code} ({detail})", fix)
+    def _refusal(self, what: str, reply: requests.Response) -> Refusal:
+        return refusals.refused(self.host, what, reply.status_code, self.connection.authorizer.reason_of(reply))
+
+    def _listed(self, path: str, field: str) -> list[Any] | None:
+        """A list in pages. None where the registry does not show it, or has no such list and says so in its own way."""
+        found: list[Any] = []
+        url = f"/v2/{self.path}/{path}"
+        while url:
+            reply = retrying(f"list the {field} of {self}", partial(self.connection.send, "GET", url, self.scopes))
+            if reply.status_code == 404:
+                break
+            try:
+                reply.raise_for_status()
+                found += reply.json()[field] or ()
+            except (requests.RequestException, KeyError, TypeError):
+                return None
+            url = urljoin(reply.url, reply.links["next"]["url"]) if "next" in reply.links else ""
+        return found
 
     def check_writable(self) -> None:
         self._cancel(retrying(f"write to {self}", self._start_upload))
+
+    def accepts_login(self) -> bool:
+        """As `docker login` asks it. Where there is no login, none must be needed even to push."""
+        if self.connection.authorizer.login():
+            return retrying(f"log in to {self.host}", partial(self.connection.send, "GET", "/v2/", ())).ok
+        try:
+            Repository(self.name, write=True, connection=self.connection).check_writable()
+        except Refusal:
+            return False
+        return True
 
     def manifest(self, reference: str) -> OciManifest | None:
         accept = {"Accept": ", ".join(formats.MANIFEST_TYPES)}
@@ -79,30 +110,72 @@ class Repository(Store):
             raise formats.wrong_digest(reference, self)
         return document
 
-    def put_manifest(self, document: OciManifest, tag: str | None = None) -> None:
-        reference = tag or document.digest
+    def find(self, reference: str) -> OciManifest | None:
+        try:
+            return self.manifest(reference)
+        except Refusal as refusal:
+            if not refusal.hides:
+                raise
+            if reference not in self._written and self.withholds(reference, refusal):
+                raise Withheld(refusal.reason, refusal.fix) from refusal
+            return self._written.get(reference)
+
+    def withholds(self, reference: str, refusal: Refusal) -> bool:
+        """Whether a manifest that can't be read is there. The list of tags knows better than the status does."""
+        tags = None if ":" in reference else self._listed("tags/list", "tags")
+        return refusal.status == refusals.BLOCKED_BY_POLICY if tags is None else reference in tags
+
+    def _put_manifest(self, document: OciManifest, reference: str) -> None:
         what, kind = f"write {self.address(reference)}", {"Content-Type": document.media_type}
         body = {"content": lambda: [document.content], "size": len(document.content)}
         if not (reply := self._ask(what, "PUT", f"manifests/{reference}", headers=kind, **body)).ok:
             raise self._refusal(what, reply)
-        if "subject" in document.data and "OCI-Subject" not in reply.headers:
+        self._written[reference] = document
+
+    def put_manifest(self, document: OciManifest, tag: str | None = None) -> None:
+        self._put_manifest(document, tag or document.digest)
+        if subject_of(document):
             self._list_as_referrer(document)
+
+    def put_manifests(self, documents: Sequence[OciManifest]) -> None:
+        """Each list of referrers is written once, as a registry with immutable tags would refuse a second time."""
+        for document in documents:
+            self._put_manifest(document, document.digest)
+        for subject in dict.fromkeys(filter(None, map(subject_of, documents))):
+            try:
+                self._list_as_referrer(*(document for document in documents if subject_of(document) == subject))
+            except _ListIsFixed as fixed:
+                warn(f"{fixed.reason}, so the records that it lists stay, and none is added")
+
+    def _list_as_referrer(self, *documents: OciManifest) -> None:
+        # The header OCI-Subject should tell, but some registries send it and have no referrers API.
+        listed = {item.digest for item in self._referrers_by_api(subject_of(documents[0]))}
+        if unlisted := [document for document in documents if document.digest not in listed]:
+            try:
+                super()._list_as_referrer(*unlisted)
+            except (Withheld, Refusal) as error:
+                if isinstance(error, Refusal) and not self.find(referrers_tag(subject_of(documents[0]))):
+                    raise
+                fix = "This registry has no referrers API, so let its tags `sha256-*` be read and overwritten."
+                raise _ListIsFixed(error.reason, fix) from error
+
+    def _referrers_by_api(self, digest: str) -> list[Descriptor]:
+        return [Descriptor.parse(item) for item in self._listed(f"referrers/{digest}", "manifests") or ()]
 
     def referrers(self, digest: str) -> list[Descriptor]:
         """From the referrers API and from the tag that stands in for it, as a registry may have gained the API."""
-        found, url = super().referrers(digest), f"/v2/{self.path}/referrers/{digest}"
-        while url:
-            # Not `_send`: a registry without the API may answer any path that it doesn't know with 401 or 403.
-            request = partial(self.connection.send, "GET", url, self.scopes)
-            reply = retrying(f"list what is attached to {digest}", request)
-            if not reply.ok or not reply.headers.get("Content-Type", "").startswith(formats.INDEX):
-                break
-            found += OciManifest(reply.content).children
-            url = urljoin(reply.url, reply.links["next"]["url"]) if "next" in reply.links else ""
-        return list({item.digest: item for item in found}.values())
+        return list(
+            {item.digest: item for item in (*super().referrers(digest), *self._referrers_by_api(digest))}.values()
+        )
 
     def has_blob(self, blob: Descriptor) -> bool:
-        return self._ask(f"look for {blob.digest} in {self}", "HEAD", f"blobs/{blob.digest}").ok
+        try:
+            return self._ask(f"look for {blob.digest} in {self}", "HEAD", f"blobs/{blob.digest}").ok
+        except Refusal as refusal:
+            if not (self.writes and refusal.hides):
+                raise
+            # If it does mean a refusal, the upload gets one too, with the reason that no answer to HEAD can carry.
+            return False
 
     def unchecked_blob(self, blob: Descriptor) -> Iterator[bytes]:
         """A download that breaks goes on from where it was."""
@@ -183,35 +256,43 @@ class Repository(Store):
         raise self._refusal(f"upload {name}", reply)
 
     def put_blob(self, blob: Descriptor, content: Content) -> None:
-        failed = False
+        what, failed = f"upload {blob.digest} to {self}", False
 
         def attempt() -> None:
             nonlocal failed
             # Only the answer may have been lost.
             if not (failed and self.has_blob(blob)):
                 failed = True
-                self._finish_upload(self._start_upload(), blob, content)
+                with uploads.watched(what, content) as counted:
+                    self._finish_upload(self._start_upload(), blob, counted)
 
-        retrying(f"upload {blob.digest} to {self}", attempt)
+        retrying(what, attempt)
+
+    def write(self, media_type: str, content: bytes) -> Descriptor:
+        try:
+            return super().write(media_type, content)
+        except uploads.CutOff as cut:
+            return uploads.resend(cut, partial(super().write, media_type, content))
 
     def put_new_blob(self, content: Content, size: int | None, on_hashed: Callable[[RunningDigest], None]) -> None:
         """All bytes go in one PATCH, and an empty PUT names their digest."""
-        hashed = RunningDigest()
+        what, hashed = f"upload a layer to {self}", RunningDigest()
 
         def attempt() -> None:
             if hashed.digest and self.has_blob(Descriptor(formats.LAYER, hashed.digest, hashed.size)):
                 return
             upload = self._start_upload()
-            reply = self._send("PATCH", upload, headers=OCTETS, content=lambda: hashed.through(content()), size=size)
-            if reply.status_code in (400, 405, 411, 416, 501):
-                raise _PatchRefused
-            self._check_upload(reply, RunningDigest(size=size or hashed.size))
+            with uploads.watched(what, lambda: hashed.through(content())) as counted:
+                reply = self._send("PATCH", upload, headers=OCTETS, content=counted, size=size)
+                if reply.status_code in (400, 405, 411, 416, 501):
+                    raise _PatchRefused
+                self._check_upload(reply, RunningDigest(size=size or hashed.size))
             on_hashed(hashed)
             self._finish_upload(_location(reply), hashed)
 
         if self._takes_patch:
             with suppress(_PatchRefused):
-                return retrying(f"upload a layer to {self}", attempt)
+                return retrying(what, attempt)
         self._takes_patch = False
         for _ in hashed.through(content()):
             pass

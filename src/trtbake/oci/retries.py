@@ -25,6 +25,10 @@ class TransientFailure(Exception):
         self.asked_pause = int(retry_after) if retry_after.isdigit() else 0
 
 
+class BrokenOff(TransientFailure):
+    """A request that was under way has ended early, or has run out of time."""
+
+
 @dataclass(frozen=True)
 class RetryPolicy:
     attempts: int

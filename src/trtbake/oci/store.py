@@ -2,14 +2,20 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from trtbake.errors import TrtbakeError
 from trtbake.oci import formats
 from trtbake.oci.formats import Descriptor, OciManifest
+from trtbake.progress import warn
 
 # Gives a blob from its start each time that it is called, so that a transfer can be tried again.
 Content = Callable[[], Iterable[bytes]]
+
+
+class Withheld(TrtbakeError):
+    """A registry has a manifest, and does not let it be read."""
 
 
 @dataclass
@@ -31,6 +37,11 @@ class RunningDigest:
 def referrers_tag(digest: str) -> str:
     """The tag of the index that stands in for the referrers API, as the distribution specification names it."""
     return digest.replace(":", "-")
+
+
+def subject_of(document: OciManifest) -> str:
+    """The digest that it is attached to, or empty."""
+    return Descriptor.parse(document.data["subject"]).digest if "subject" in document.data else ""
 
 
 class Store(ABC):
@@ -68,6 +79,23 @@ class Store(ABC):
     def put_new_blob(self, content: Content, size: int | None, on_hashed: Callable[[RunningDigest], None]) -> None:
         """Store a blob while hashing it. `on_hashed` is called before the blob becomes visible."""
 
+    def find(self, reference: str) -> OciManifest | None:
+        """For what may well be absent, which not every registry says with a 404. Raises Withheld."""
+        return self.manifest(reference)
+
+    def optional(self, reference: str) -> OciManifest | None:
+        """For a record or a signature, without which the image is still of use."""
+        try:
+            return self.find(reference)
+        except Withheld as withheld:
+            warn(f"{withheld.reason}, so it is left out")
+            return None
+
+    def put_manifests(self, documents: Sequence[OciManifest]) -> None:
+        """Store them without tags, in this order."""
+        for document in documents:
+            self.put_manifest(document)
+
     def borrow_blob(self, blob: Descriptor) -> bool:
         """Get a blob from a neighbour without moving its bytes, if that is possible."""
         return False
@@ -84,12 +112,12 @@ class Store(ABC):
         return blob
 
     def referrers(self, digest: str) -> list[Descriptor]:
-        index = self.manifest(referrers_tag(digest))
+        index = self.optional(referrers_tag(digest))
         return index.children if index else []
 
-    def _list_as_referrer(self, document: OciManifest) -> None:
-        subject = Descriptor.parse(document.data["subject"]).digest
-        listed = Store.referrers(self, subject)
-        if all(item.digest != document.digest for item in listed):
-            entries = [item.as_json() for item in (*listed, document.as_referrer)]
-            self.put_manifest(OciManifest.of(formats.INDEX, manifests=entries), referrers_tag(subject))
+    def _list_as_referrer(self, *documents: OciManifest) -> None:
+        """They have the same subject."""
+        tag = referrers_tag(subject_of(documents[0]))
+        listed = index.children if (index := self.find(tag)) else []
+        if new := [item.as_referrer for item in documents if item.digest not in {old.digest for old in listed}]:
+            self.put_manifest(OciManifest.of(formats.INDEX, manifests=[item.as_json() for item in listed + new]), tag)

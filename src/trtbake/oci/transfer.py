@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, Protocol, TypeVar
 
 from trtbake import progress
@@ -10,6 +11,7 @@ from trtbake.files import size_text
 from trtbake.oci.formats import Descriptor, WrongDigest
 from trtbake.oci.options import USUAL_PARALLEL
 from trtbake.oci.store import RunningDigest, Store
+from trtbake.oci.uploads import CutOff, resend
 
 T = TypeVar("T")
 Outcome = Literal["sent", "mounted", "there already"]
@@ -78,11 +80,23 @@ def in_parallel(action: Callable[[T], object], items: Iterable[T], parallel: int
 
 def send(blobs: Sequence[Blob], target: Store, parallel: int = USUAL_PARALLEL, *, quiet: bool = False) -> None:
     sizes: dict[Outcome, list[int]] = {"sent": [], "mounted": [], "there already": []}
+    put_off: list[tuple[CutOff, Blob]] = []
     total = sum(blob.expected_size for blob in blobs)
     with progress.transfer(f"Sending to {target}", total, quiet=quiet) as advance:
+
+        def send_one(blob: Blob) -> None:
+            sizes[_send(blob, target, advance)].append(blob.expected_size)
+
+        def send_or_put_off(blob: Blob) -> None:
+            try:
+                send_one(blob)
+            except CutOff as cut:
+                put_off.append((cut, blob))
+
         # The largest first, so that no long upload is left to run by itself at the end.
-        ordered = sorted(blobs, key=lambda blob: -blob.expected_size)
-        in_parallel(lambda blob: sizes[_send(blob, target, advance)].append(blob.expected_size), ordered, parallel)
+        in_parallel(send_or_put_off, sorted(blobs, key=lambda blob: -blob.expected_size), parallel)
+        for cut, blob in put_off:
+            resend(cut, partial(send_one, blob))
     if not quiet:
         counts = (f"{len(found)} {outcome} ({size_text(sum(found))})" for outcome, found in sizes.items() if found)
         progress.say(f"Blobs: {', '.join(counts)}")
@@ -112,6 +126,9 @@ def _send(blob: Blob, target: Store, advance: progress.Advance) -> Outcome:
             target.put_blob(descriptor, content)
     except WrongDigest:
         blob.forget()
+        raise
+    except CutOff:
+        advance(-shown)
         raise
     advance(blob.expected_size - shown)
     return outcome

@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 from trtbake.bake.names import NamedImage
 from trtbake.errors import TrtbakeError
 from trtbake.failures import explained
+from trtbake.oci.refusals import Refusal
 from trtbake.oci.repository import Repository
 from trtbake.plan.plan import Plan
 from trtbake.plan.resolve import accepted_plans
-from trtbake.progress import say, table_lines
+from trtbake.progress import say, table_lines, warn
 from trtbake.recipe.pinning import PinResolver
 
 T = TypeVar("T")
@@ -63,10 +64,26 @@ def summarize(rows: Sequence[Row]) -> int:
     return min(codes, default=0)
 
 
+def is_pushed(repository: Repository, tag: str) -> bool:
+    try:
+        return repository.manifest(tag) is not None
+    except Refusal as refusal:
+        if not refusal.hides:
+            raise
+        if repository.withholds(tag, refusal):
+            warn(f"{refusal.reason}; the tag is there, so it is not listed")
+            return True
+        # With a wrong login, every image would be built again.
+        if not repository.accepts_login():
+            raise
+        warn(f"{refusal.reason}; some registries answer so for what they lack, so {repository.address(tag)} is listed")
+        return False
+
+
 def missing_image(image: NamedImage) -> dict[str, Any] | None:
     """What a CI job needs to know to build the image, if the registry lacks it."""
     target = image.plan.target
-    if Repository(target.recipe.repository).manifest(image.tag):
+    if is_pushed(Repository(target.recipe.repository), image.tag):
         return None
     gpus = target.serving_gpus
     return {"name": target.recipe.name, "gpu": target.gpu.name, "gpus": gpus, "reference": image.reference}
@@ -74,10 +91,11 @@ def missing_image(image: NamedImage) -> dict[str, Any] | None:
 
 def can_be_tagged(image: NamedImage) -> bool:
     """Whether the registry has the image, and lets this machine write its tags. Perhaps only a cluster can reach it."""
+    name = image.plan.target.recipe.repository
     try:
-        if missing_image(image):
+        if not Repository(name).manifest(image.tag):
             return False
-        Repository(image.plan.target.recipe.repository, write=True).check_writable()
+        Repository(name, write=True).check_writable()
     except TrtbakeError:
         return False
     return True

@@ -9,14 +9,15 @@ from trtbake.bake.build import Build
 from trtbake.errors import Refused, TrtbakeError, program
 from trtbake.files import size_text
 from trtbake.image import description
-from trtbake.image.attachments import Kind, attach, attached, newest, now
+from trtbake.image.attachments import Kind, attach_all, attached, newest, now
 from trtbake.image.pack.packer import Packer
 from trtbake.oci import mirror, neighbours, transfer
 from trtbake.oci.folder import Folder
 from trtbake.oci.formats import OciManifest
 from trtbake.oci.options import USUAL_PARALLEL, Compression
 from trtbake.oci.repository import Repository
-from trtbake.oci.store import Store
+from trtbake.oci.store import Store, Withheld
+from trtbake.oci.tags import Unmovable, refuse_overwriting, set_tag
 from trtbake.plan.layers import estimate
 from trtbake.progress import say, warn
 from trtbake.serve.subject import require_gpus_to_verify, subject_of_build
@@ -58,10 +59,20 @@ class Shipment:
     def run(self) -> list[str]:
         """The image's immutable reference in each destination."""
         tag = self.build.image.tag
-        present = {store: document for store in self.stores if (document := store.manifest(tag))}
+        present = {}
+        for store in self.stores:
+            try:
+                if document := store.find(tag):
+                    present[store] = document
+            except Withheld as withheld:
+                warn(withheld.reason)
+                if not (self._other_tags or self.shipping.signer or self.shipping.folder):
+                    say(f"{store.address(tag)} is up to date")
+                    return [store.address(tag)]
+                say("The image is there, but tags and signatures need its manifest, so it is made again.")
         for store in self.stores:
             for extra in set(self.shipping.tags) - {tag}:
-                mirror.refuse_overwriting(store, extra, present[store].digest if store in present else None)
+                refuse_overwriting(store, extra, present[store].digest if store in present else None)
             if store not in present:
                 store.check_writable()
         for store, document in present.items():
@@ -77,6 +88,14 @@ class Shipment:
                 source, document = store, own
             self._tag(store, own)
         return [store.address(tag) for store in self.stores]
+
+    @property
+    def _moving_tags(self) -> list[str]:
+        return description.moving_tags(self.build.plan) if self.shipping.moving_tags else []
+
+    @property
+    def _other_tags(self) -> list[str]:
+        return [tag for tag in dict.fromkeys((*self._moving_tags, *self.shipping.tags)) if tag != self.build.image.tag]
 
     def _heed_report(self, store: Store, document: OciManifest) -> None:
         if not self.shipping.verify:
@@ -116,8 +135,7 @@ class Shipment:
             Kind.SBOM: sbom(packer.bundle, build.plan.target.recipe.repository, document.digest),
             Kind.REPORT: report.as_json(),
         }
-        for kind, content in records.items():
-            attach(store, document.descriptor, kind, content)
+        attach_all(store, document.descriptor, records)
         if isinstance(store, Repository):
             neighbours.remember(store)
         return document
@@ -148,15 +166,26 @@ class Shipment:
         mirror.copy(source, document, target, max_layer_size=limit, parallel=self.shipping.parallel)
 
     def _tag(self, store: Store, document: OciManifest) -> None:
+        image, is_named = store.address(self.build.image.tag), True
         try:
-            mirror.set_tag(store, document, self.build.image.tag)
-        except Refused:
-            if not (first := store.manifest(self.build.image.tag)):
+            is_named = set_tag(store, document, self.build.image.tag)
+        except (Refused, Unmovable):
+            if not (first := store.find(self.build.image.tag)):
                 raise
             # Engines are not reproducible, so two builders of one recipe can make two digests.
-            say(f"Another build has written {store.address(self.build.image.tag)} meanwhile. Its image stays.")
+            say(f"Another build has written {image} meanwhile. Its image stays.")
             document = first
-        moving = description.moving_tags(self.build.plan) if self.shipping.moving_tags else []
-        for tag in dict.fromkeys((*moving, *self.shipping.tags)):
-            mirror.set_tag(store, document, tag)
-        say(f"{store.address(self.build.image.tag)} is {document.digest}")
+        unmoved = {}
+        for tag in self._other_tags:
+            try:
+                set_tag(store, document, tag)
+            except Unmovable as error:
+                unmoved[tag] = error
+        say(f"{image if is_named else 'This build'} is {document.digest}")
+        if unmoved:
+            ways = ("add --no-moving-tags" if tag in self._moving_tags else f"drop --tag {tag}" for tag in unmoved)
+            raise TrtbakeError(
+                "\n".join(error.reason for error in unmoved.values()),
+                f"The image is pushed, as {image}. If the registry's tags are immutable, "
+                f"{' and '.join(dict.fromkeys(ways))}.",
+            )

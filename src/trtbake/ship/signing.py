@@ -1,5 +1,6 @@
 """Sign an image's digest with cosign."""
 
+import json
 import os
 import re
 import shutil
@@ -11,6 +12,7 @@ from pathlib import Path
 from trtbake import progress
 from trtbake.errors import Refused, TrtbakeError
 from trtbake.oci import trust
+from trtbake.oci.logins import as_docker_config
 from trtbake.oci.repository import Repository
 
 
@@ -45,6 +47,11 @@ class Signer:
             for number, file in enumerate(trust.private_authorities(repository.host)):
                 shutil.copyfile(file, Path(folder, f"{number}.crt"))
             variables = {"SSL_CERT_DIR": f"{folder}:{os.environ.get('SSL_CERT_DIR', '/etc/ssl/certs')}"}
+            # cosign passes over Podman's files where Docker has one, and knows no login for a namespace.
+            if (login := repository.connection.authorizer.login()) and login.file.program != "docker":
+                (logins := Path(folder, "logins")).mkdir()
+                (logins / "config.json").write_text(json.dumps(as_docker_config(login, repository.host)))
+                variables["DOCKER_CONFIG"] = str(logins)
             if subprocess.call([*command, repository.address(digest)], stdout=2, env=os.environ | variables):
                 raise TrtbakeError(
                     "cosign could not sign the image, so no tag was moved",

@@ -13,7 +13,10 @@ from integration.shipping.models import LAYER_LIMIT, SMALL
 from integration.shipping.proxy import proxying
 from lab import tools
 from lab.project import Project
-from unit.shipping.samples import sample_base, sample_bundle
+from lab.tiny_model import tiny_model
+from trtbake.image.pack import layer
+from trtbake.oci import retries
+from unit.shipping.samples import MB, sample_base, sample_bundle
 
 NUMBERS = itertools.count()
 
@@ -52,6 +55,29 @@ def base(tmp_path):
     return sample_base(tmp_path / "base")
 
 
+@pytest.fixture
+def short_pauses(monkeypatch):
+    monkeypatch.setattr(retries, "FIRST_PAUSE", 0.02)
+    monkeypatch.setattr(retries, "LONGEST_PAUSE", 0.1)
+
+
+@pytest.fixture(params=["hashed first", "hashed while sent"])
+def either_upload(request, monkeypatch):
+    if request.param == "hashed while sent":
+        monkeypatch.setattr(layer, "OWN_LAYER_BYTES", MB)
+
+
+@pytest.fixture
+def write(tmp_path, shared_cache, guarded, name, base):
+    """Gives a project with these models, on a base that was mirrored into the registry."""
+    variables = {"TRTBAKE_CACHE": str(shared_cache), "DOCKER_HOST": f"unix://{tmp_path}/no-docker.sock"}
+    project = Project(tmp_path, variables)
+    project.run("mirror", f"{base.store}:base", f"{name}/base:1")
+    project.environment["TRTBAKE_BASE_DIGEST"] = base.digest
+    tiny_model(tmp_path / "tiny")
+    return lambda **models: project.write(models, registry=name, defaults={"base_image": f"{name}/base:1"})
+
+
 @dataclass(frozen=True)
 class Shipped:
     project: Project
@@ -68,33 +94,27 @@ class Shipped:
         return json.loads(self.project.run("inspect", "--json", image).stdout)["images"][0]
 
 
-def _offline_cosign(folder, programs, dead_end):
-    folder.mkdir()
-    proxies = f"HTTPS_PROXY=http://{dead_end} HTTP_PROXY=http://{dead_end} NO_PROXY="
-    (folder / "cosign").write_text(f'#!/bin/sh\n{proxies} exec {programs}/cosign "$@"\n')
-    (folder / "cosign").chmod(0o755)
-    return str(folder)
+@pytest.fixture(scope="session")
+def image_tools(tmp_path_factory):
+    """The folders for PATH that have crane, skopeo and cosign. cosign gets no way out to lean on a public service."""
+    folder, programs = tmp_path_factory.mktemp("bin"), tools.conda_forge("crane", "skopeo", "cosign") / "bin"
+    # It refuses every CONNECT.
+    with proxying(None) as dead_end:
+        proxies = f"HTTPS_PROXY=http://{dead_end.address} HTTP_PROXY=http://{dead_end.address} NO_PROXY="
+        (folder / "cosign").write_text(f'#!/bin/sh\n{proxies} exec {programs}/cosign "$@"\n')
+        (folder / "cosign").chmod(0o755)
+        yield f"{folder}:{programs}"
 
 
 @pytest.fixture(scope="session")
-def dead_end():
-    """The address of an HTTP proxy that refuses every CONNECT."""
-    with proxying(None) as proxy:
-        yield proxy.address
-
-
-@pytest.fixture(scope="session")
-def shipped(new_project, apt_image, guarded_for_all, current_docker, dead_end):
+def shipped(new_project, apt_image, guarded_for_all, current_docker, image_tools):
     """SmolLM2, verified, split, signed and pushed through a proxy that takes no large layer."""
     project, registry = new_project(), guarded_for_all
-    programs = tools.conda_forge("crane", "skopeo", "cosign") / "bin"
     own = json.loads((Path(current_docker.environment["DOCKER_CONFIG"]) / "config.json").read_text())
     project.environment |= {
         "DOCKER_CONFIG": registry.log_in(project.folder / "docker", **own),
         "COSIGN_PASSWORD": "not secret",
-        # cosign gets no way out, so that it can't lean on a public service.
-        "PATH": _offline_cosign(project.folder / "bin", programs, dead_end)
-        + f":{programs}:{project.environment['PATH']}",
+        "PATH": f"{image_tools}:{project.environment['PATH']}",
     }
     variables = os.environ | project.environment
     subprocess.run(["cosign", "generate-key-pair"], cwd=project.folder, env=variables, check=True)

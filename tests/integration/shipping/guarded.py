@@ -83,7 +83,7 @@ class Guarded:
         is_known = handler.headers.get("Authorization") == f"Basic {BASIC}"
         is_known |= fields.get("refresh_token") == [IDENTITY_TOKEN] or fields.get("password") == [PASSWORD]
         if not is_known:
-            return handler.answer(401, b"{}", read_body=False)
+            return handler.answer(401, b"{}")
         scopes = (scope.split(":") for scope in " ".join(fields.get("scope", ())).split())
         access = [{"type": kind, "name": name, "actions": actions.split(",")} for kind, name, actions in scopes]
         issued = int(time.time()) - (3600 if self.expired_tokens else 0)
@@ -91,7 +91,7 @@ class Guarded:
         claims = {"iss": SERVICE, "aud": SERVICE, "sub": USER, "nbf": issued, "exp": issued + 300, "access": access}
         token = jwt.encode(claims, self.key, "ES256", {"x5c": [self.chain]})
         answer = {"token": token, "access_token": token, "expires_in": self.token_seconds}
-        return handler.answer(200, json.dumps(answer).encode(), {"Content-Type": "application/json"}, read_body=False)
+        return handler.answer(200, json.dumps(answer).encode(), {"Content-Type": "application/json"})
 
     def log_in(self, folder, **config):
         """Make `folder` a DOCKER_CONFIG that has the login and trusts the authority."""

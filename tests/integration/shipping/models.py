@@ -9,6 +9,8 @@ from lab.tiny_model import tiny_model
 from lab.tools import CHECKOUT
 
 SMALL = {"source": SMOLLM2, "gpu": "cpu", "quantization": "int8", "max_batch_size": 4, "max_seq_len": 256}
+TINY = {"source": "./tiny", "gpu": "cpu", "max_layer_size": "100MB"}
+PUSH = ("--executor", "local", "--push")
 # Less than its engine, and more than any other file or the base's layer.
 LAYER_LIMIT = 120_000_000
 

@@ -19,6 +19,7 @@ class Seen:
     path: str
     headers: dict
     body_bytes: int = 0
+    # 0 while it is under way, and -1 if it was cut off before the registry answered.
     status: int = 0
 
     @property
@@ -103,6 +104,16 @@ def with_header(name, value):
     return action
 
 
+def instead_of(code, action):
+    """Replace the registry's answer where it has this status."""
+
+    def replace(handler):
+        handler.replacements[code] = action
+        return True
+
+    return replace
+
+
 def corrupt(handler):
     handler.alter = lambda chunk: chunk.swapcase()
     return True
@@ -116,11 +127,14 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
     def cut(self):
-        self.close_connection = True
+        self.close_connection, self.record.status = True, self.record.status or -1
         with suppress(OSError):
             self.connection.shutdown(socket.SHUT_RDWR)
 
     def body(self):
+        if self.body_is_read:
+            return
+        self.body_is_read = True
         if self.headers.get("Transfer-Encoding") == "chunked":
             while size := int(self.rfile.readline(), 16):
                 yield self.rfile.read(size)
@@ -133,12 +147,12 @@ class Handler(BaseHTTPRequestHandler):
             left -= len(chunk)
             yield chunk
 
-    def answer(self, code, content, headers=None, *, read_body=True):
-        for _ in self.body() if read_body else ():
+    def answer(self, code, content, headers=None):
+        for _ in self.body():
             pass
         self.record.status = code
         self.send_response(code)
-        for name, value in {**(headers or {}), "Content-Length": len(content)}.items():
+        for name, value in {**self.more_headers, **(headers or {}), "Content-Length": len(content)}.items():
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(content if self.command != "HEAD" else b"")
@@ -146,7 +160,7 @@ class Handler(BaseHTTPRequestHandler):
     def serve(self):
         proxy, size = self.server.proxy, int(self.headers.get("Content-Length", 0))
         self.record, self.answer_limit, self.alter = Seen(self.command, self.path, dict(self.headers)), None, bytes
-        self.more_headers = {}
+        self.more_headers, self.replacements, self.body_is_read = {}, {}, False
         proxy.seen.append(self.record)
         if (fault := proxy.fault_for(self.record.line, size)) and not fault.action(self):
             return
@@ -178,6 +192,8 @@ class Handler(BaseHTTPRequestHandler):
             for _ in body or ():
                 pass
             self.record.status = reply.status
+            if replacement := self.replacements.get(reply.status):
+                return replacement(self)
             if self.answer_limit == -1:
                 return self.cut()
             whole = None if reply.getheader("Content-Length") else reply.read()

@@ -23,17 +23,7 @@ from trtbake.oci.options import Compression
 from trtbake.oci.repository import Repository
 from unit.shipping.samples import MB, packed, sample_bundle
 
-
-@pytest.fixture(autouse=True)
-def short_pauses(monkeypatch):
-    monkeypatch.setattr(retries, "FIRST_PAUSE", 0.02)
-    monkeypatch.setattr(retries, "LONGEST_PAUSE", 0.1)
-
-
-@pytest.fixture(params=["hashed first", "hashed while sent"])
-def either_upload(request, monkeypatch):
-    if request.param == "hashed while sent":
-        monkeypatch.setattr(layer, "OWN_LAYER_BYTES", MB)
+pytestmark = pytest.mark.usefixtures("short_pauses")
 
 
 def push(name, packer):
@@ -180,23 +170,22 @@ def test_a_download_resumes_and_a_damaged_one_is_refused_by_name(guarded, name, 
 
 
 def test_a_referrers_api_is_used_where_there_is_one(guarded, name, bundle, base, monkeypatch):
-    """The registry has no such API, so the proxy plays it, in two pages."""
+    """The registry has no such API, so the proxy plays it, with a page for each manifest."""
     subject, repository = push(name, packed(bundle, base)).descriptor, Repository(name, write=True)
     guarded.proxy.reset()
-    guarded.proxy.inject("PUT .*/manifests/", faults.with_header("OCI-Subject", subject.digest), times=-1)
+
+    def page(handler):
+        number, written = int(handler.path.partition("?n=")[2] or 0), guarded.proxy.matching("PUT .*/manifests/")
+        document = Repository(name).manifest(written[number].path.rpartition("/")[2])
+        content = formats.OciManifest.of(formats.INDEX, manifests=[document.as_referrer.as_json()]).content
+        link = {"Link": f'<?n={number + 1}>; rel="next"'} if written[number + 1 :] else {}
+        handler.answer(200, content, {"Content-Type": formats.INDEX, **link})
+
+    monkeypatch.setitem(guarded.proxy.routes, f"/v2/{repository.path}/referrers/{subject.digest}", page)
     for kind in (Kind.SBOM, Kind.REPORT):
         attach(repository, subject, kind, {})
-    first, second = (
-        repository.manifest(r.path.rpartition("/")[2]) for r in guarded.proxy.matching("PUT .*/manifests/")
-    )
-    for path, document, link in (
-        (f"/v2/{repository.path}/referrers/{subject.digest}", first, {"Link": '</more>; rel="next"'}),
-        ("/more", second, {}),
-    ):
-        page = formats.OciManifest.of(formats.INDEX, manifests=[document.as_referrer.as_json()]).content
-        answer = partial(faults.Handler.answer, code=200, content=page, headers={"Content-Type": formats.INDEX, **link})
-        monkeypatch.setitem(guarded.proxy.routes, path, answer)
     assert [item.kind for item in attached(repository, subject.digest)] == [Kind.SBOM, Kind.REPORT]
+    assert not guarded.proxy.matching("PUT .*/manifests/sha256-")
 
 
 def test_credentials_do_not_follow_a_redirect(guarded, name, tmp_path, monkeypatch):
@@ -234,7 +223,7 @@ def test_a_credential_helper_and_an_identity_token_log_in(guarded, name, tmp_pat
 @pytest.mark.parametrize(
     ("login", "message"),
     [
-        ({}, "wants a login to pull team/.*, and there is none\n  Run `docker login 127"),
+        ({}, "wants a login to pull team/.*, and there is none: 401.*\n  Run `docker login 127"),
         ({"auth": "bWU6d3Jvbmc="}, "does not let the login of me pull team/.*\n.*docker logout 127"),
     ],
 )

@@ -6,26 +6,11 @@ import threading
 
 import pytest
 
-from integration.shipping.models import SMALL
+from integration.shipping.models import PUSH, SMALL, TINY
 from integration.shipping.proxy import UPLOAD
-from lab.project import Project
 from lab.tiny_model import tiny_model
 from trtbake.oci.repository import Repository
 from unit.shipping.samples import MB
-
-PUSH = ("--executor", "local", "--push")
-TINY = {"source": "./tiny", "gpu": "cpu", "max_layer_size": "100MB"}
-
-
-@pytest.fixture
-def write(tmp_path, shared_cache, guarded, name, base):
-    """Gives a project with these models, on a base that was mirrored into the registry."""
-    variables = {"TRTBAKE_CACHE": str(shared_cache), "DOCKER_HOST": f"unix://{tmp_path}/no-docker.sock"}
-    project = Project(tmp_path, variables)
-    project.run("mirror", f"{base.store}:base", f"{name}/base:1")
-    project.environment["TRTBAKE_BASE_DIGEST"] = base.digest
-    tiny_model(tmp_path / "tiny")
-    return lambda **models: project.write(models, registry=name, defaults={"base_image": f"{name}/base:1"})
 
 
 @pytest.mark.slow
