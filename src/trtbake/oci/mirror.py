@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from trtbake.errors import Refused
 from trtbake.files import size_text
@@ -116,6 +117,10 @@ def _merged(incoming: OciManifest, target: Store, tag: str) -> OciManifest:
     layers = incoming.data.get("layers") or []
     if not present or not (own := [layer for layer in present.data.get("layers") or () if layer not in layers]):
         return incoming
-    layers = [*layers, *own]
+    return signature_list(target, [*layers, *own])
+
+
+def signature_list(target: Store, layers: list[dict[str, Any]]) -> OciManifest:
+    """As cosign keeps it under a tag. Only its configuration is stored."""
     config = formats.encode({"rootfs": {"type": "layers", "diff_ids": [layer["digest"] for layer in layers]}})
     return OciManifest.of(formats.MANIFEST, config=target.write(formats.CONFIG, config).as_json(), layers=layers)

@@ -33,10 +33,10 @@ def harbor_quota(proxy):
     proxy.inject(UPLOAD, refusal(403, "DENIED", message), **ALWAYS)
 
 
-def harbor_policy(proxy):
+def harbor_policy(proxy, repository):
     """No manifest that exists may be pulled. The tags can still be listed."""
     blocked = refusal(412, "PROJECTPOLICYVIOLATION", "current image without vulnerability scanning cannot be pulled")
-    return proxy.inject(f"{READ}manifests/", instead_of(200, blocked), **ALWAYS)
+    proxy.inject(f"(GET|HEAD) /v2/{repository.partition('/')[2]}/manifests/", instead_of(200, blocked), **ALWAYS)
 
 
 def artifactory(proxy):

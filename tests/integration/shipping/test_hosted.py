@@ -149,7 +149,7 @@ def test_a_wrong_password_stops_a_push_and_is_sent_once(guarded, name, image, tm
 @pytest.mark.parametrize("answer", [403, 412])
 def test_a_tag_that_may_not_be_read_stops_no_push_and_an_immutable_one_stays(guarded, name, image, capsys, answer):
     if answer == 412:
-        quirks.harbor_policy(guarded.proxy)
+        quirks.harbor_policy(guarded.proxy, name)
     else:
         guarded.proxy.inject("GET .*/manifests/", faults.instead_of(200, faults.status(answer)), **ALWAYS)
     first, second = image(), image(seed=1)
@@ -263,6 +263,9 @@ def test_cosign_signs_with_podmans_login_for_a_namespace(
     push(source := image(), f"{name}:v1")
     Signer.find(str(tmp_path / "cosign.key")).sign(Repository(name, write=True), source.digest)
     assert inspection(find_image(f"{name}:v1"))["signatures"] == 1
+    check = ["cosign", "verify", "--key=cosign.pub", "--insecure-ignore-tlog", "--new-bundle-format=false"]
+    trusting = {"DOCKER_CONFIG": guarded.log_in(tmp_path / "docker"), "SSL_CERT_FILE": str(guarded.authority)}
+    subprocess.run([*check, f"{name}:v1"], cwd=tmp_path, env=os.environ | trusting, check=True)
 
 
 @pytest.mark.slow
@@ -284,7 +287,7 @@ def test_build_pushes_past_each_registrys_rules_and_names_its_checkout(write, gu
     assert repository.manifest("latest").digest == first.digest != second.digest
 
     proxy.reset()
-    quirks.harbor_policy(proxy)
+    quirks.harbor_policy(proxy, repository.name)
     assert "is up to date" in project.run(*build, "--no-moving-tags").stderr
     assert not proxy.matching(UPLOAD)
     tag = project.run(*build).stdout.strip().rpartition(":")[2]
