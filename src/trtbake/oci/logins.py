@@ -4,23 +4,17 @@ import json
 import os
 import re
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
+from trtbake.diagnostics.secrets import LoginFile, login_files
 from trtbake.errors import TrtbakeError
 from trtbake.oci.reference import DOCKER_HUB
 from trtbake.progress import warn
 
 _warn_once = cache(warn)
-
-
-@dataclass(frozen=True)
-class LoginFile:
-    path: Path
-    program: Literal["docker", "podman"]
 
 
 @dataclass(frozen=True)
@@ -35,7 +29,7 @@ class Login:
 def login_for(host: str, repository: str) -> Login | None:
     """From the first file that has one. Read anew on each call, since a helper's answer may last only an hour."""
     failures = []
-    for file in _login_files():
+    for file in login_files():
         try:
             if login := _login_in(file, host, repository):
                 return login
@@ -51,23 +45,6 @@ def as_docker_config(login: Login, host: str) -> dict[str, Any]:
 
     key = INDEX_URL if _registry_of(host) == DOCKER_HUB else host
     return {"auths": {key: {"username": login.user, login.kind: login.secret}}}
-
-
-def _login_files() -> Iterator[LoginFile]:
-    from docker.utils.config import find_config_file
-
-    variable, user = os.environ.get, os.getuid()
-    if named := variable("REGISTRY_AUTH_FILE"):
-        yield LoginFile(Path(named), "podman")
-    if dockers := find_config_file():
-        yield LoginFile(Path(str(dockers)), "docker")
-    if runtime := variable("XDG_RUNTIME_DIR"):
-        folders = [f"{runtime}/containers"]
-    else:
-        # Podman without root gives the variable this first value by itself.
-        folders = [f"/run/user/{user}/containers", f"/run/containers/{user}"]
-    folders.append(f"{variable('XDG_CONFIG_HOME') or Path.home() / '.config'}/containers")
-    yield from (LoginFile(Path(folder, "auth.json"), "podman") for folder in folders)
 
 
 def _fields(value: Any) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from trtbake.bake.names import NamedImage
 from trtbake.errors import TrtbakeError
-from trtbake.failures import explained
+from trtbake.failures import announced
 from trtbake.oci.refusals import Refusal
 from trtbake.oci.repository import Repository
 from trtbake.plan.plan import Plan
@@ -48,8 +48,7 @@ def _attempt(action: Callable[[], T]) -> T | TrtbakeError:
     try:
         return action()
     except Exception as error:
-        say(failure := explained(error))
-        return failure
+        return announced(error)
 
 
 def summarize(rows: Sequence[Row]) -> int:

@@ -48,14 +48,15 @@ def statement(build: Build, bundle: Path, digest: str, started: str) -> dict[str
 
 
 def _digest(text: str) -> dict[str, str]:
-    algorithm, _, value = text.partition(":")
-    return {ALGORITHMS[algorithm]: value}
+    algorithm, _, value = text.rpartition(":")
+    # Podman's image ids have no prefix.
+    return {ALGORITHMS[algorithm or "sha256"]: value}
 
 
 def _dependencies(build: Build) -> Iterator[dict[str, Any]]:
     plan, target = build.plan, build.plan.target
     # The local executor compiles in no base, unless it has declared one.
-    if plan.base_identity.startswith("sha256:"):
+    if not plan.base_identity.startswith("local:"):
         yield {"name": "base", "uri": build.bases.compiling.name, "digest": _digest(plan.base_identity)}
     yield {"name": "runtime base", "uri": build.bases.serving.name, "digest": _digest(build.bases.serving.identity)}
     if (source := build.compilation.source_image) and source.stored:

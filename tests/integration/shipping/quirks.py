@@ -39,10 +39,15 @@ def harbor_policy(proxy, repository):
     proxy.inject(f"(GET|HEAD) /v2/{repository.partition('/')[2]}/manifests/", instead_of(200, blocked), **ALWAYS)
 
 
-def artifactory(proxy):
+def artifactory(proxy, paths="(manifests|tags)/"):
     """A virtual repository forbids what it lacks."""
     forbidden = refusal(403, "UNAUTHORIZED", "The client does not have permission for manifest")
-    proxy.inject(READ, instead_of(404, forbidden), **ALWAYS)
+    proxy.inject(READ + paths, instead_of(404, forbidden), **ALWAYS)
+
+
+def never_not_found(proxy):
+    """The same for blobs and unknown paths too."""
+    artifactory(proxy, paths="")
 
 
 def quay(proxy):

@@ -58,7 +58,7 @@ def assert_arrived(source, reference):
     assert (found["digest"], len(found["attachments"])) == (source.digest, 3)
 
 
-@pytest.mark.parametrize("quirk", [quirks.harbor_session, quirks.artifactory, quirks.quay, quirks.subject_header])
+@pytest.mark.parametrize("quirk", [quirks.harbor_session, quirks.never_not_found, quirks.quay, quirks.subject_header])
 def test_an_image_and_its_records_go_in_and_come_out(guarded, name, image, tmp_path, capsys, quirk):
     quirk(guarded.proxy)
     push(source := image(), f"{name}:{IMMUTABLE}")
