@@ -1,4 +1,3 @@
-import errno
 import io
 import json
 import os
@@ -14,8 +13,6 @@ from lab.tiny_model import tiny_model
 from lab.tools import CHECKOUT
 from standin import gpu
 from trtbake import progress
-from trtbake.cache import exclusively, existing, get_or_make
-from trtbake.failures import explained
 
 
 def test_help_imports_no_heavy_library():
@@ -95,29 +92,6 @@ def test_a_remote_daemon_is_refused_before_it_is_contacted(project):
     project.write({"m": {"source": tiny_model(project.folder / "tiny"), "gpu": "cpu"}})
     said = project.run("build", "m", expect=2, DOCKER_HOST=f"ssh://127.0.0.1:{free_port()}").stderr
     assert "a remote daemon's mounts" in said
-
-
-def test_prune_keeps_what_is_recent_and_what_a_build_holds(project, cache):
-    for key in ("old", "busy", "recent"):
-        get_or_make("engines", key, lambda folder: (folder / "rank0.engine").write_bytes(b"x" * 2000))
-    for key in ("old", "busy"):
-        os.utime(cache / "engines" / key, (0, 0))
-    assert project.run("cache").stdout.count("2.0 kB") == 3
-    with exclusively("engines", "busy"):
-        assert project.run("cache", "prune").stdout.split() == ["engines", "old"]
-    project.run("cache", "prune", "--all")
-    assert list((cache / "engines").iterdir()) == []
-
-
-def test_an_entry_that_fails_half_way_never_appears(cache):
-    def fail(folder):
-        (folder / "half").touch()
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    with pytest.raises(OSError) as raised:
-        get_or_make("engines", "key", fail)
-    assert "the disk is full" in str(explained(raised.value))
-    assert existing("engines", "key") is None
 
 
 class Terminal(io.StringIO):

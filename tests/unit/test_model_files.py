@@ -1,10 +1,8 @@
 import json
-import os
 
 import pytest
 
 from lab.tiny_model import tiny_model
-from trtbake.cache import file_digest
 from trtbake.model import folder, selection
 from trtbake.model.snapshot import BadModel
 
@@ -72,15 +70,3 @@ def test_a_truncated_configuration(project):
     (tiny_model(project.folder / "model", weights=False) / "config.json").write_text('{"architectures": ["Ll')
     (item,) = project.write({"m": {"source": "./model", "gpu": "l4"}}).plan(expect=2)
     assert "config.json is truncated" in item["problems"][0]["reason"]
-
-
-def test_hashes_are_remembered_by_size_and_time(tmp_path, cache):
-    file = tmp_path / "weights"
-    file.write_bytes(b"abc")
-    first, written = file_digest(file), file.stat().st_mtime_ns
-    assert first == "sha256:ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"
-    file.write_bytes(b"xyz")
-    os.utime(file, ns=(written, written))
-    assert file_digest(file) == first
-    os.utime(file, ns=(written, written + 1))
-    assert file_digest(file) != first

@@ -10,6 +10,7 @@ from trtbake.bake import buildkit
 from trtbake.bake.bases import Bases, presumed_platform
 from trtbake.bake.bundle import bundle_for
 from trtbake.bake.compilation import Compilation, local_executor
+from trtbake.bake.inputs import pinned_files, require_pinned_content
 from trtbake.bake.names import NamedImage
 from trtbake.bake.options import ExecutorName
 from trtbake.cache import get_or_make
@@ -81,7 +82,15 @@ class Build:
         if self.plan.target.settings.runtime_base_image:
             _ = self.serving_platform
         references = [bases.compiling.reference, bases.serving.reference]
-        buildkit.build(self.plan, bases.resolver, references, self.image.reference, bases.docker)
+        # BuildKit takes local files as it finds them, so the image gets its name once they prove to be unchanged.
+        unchecked = f"{self.image.reference}-unchecked"
+        require_pinned_content(pinned := pinned_files(self.plan, only_local=True))
+        buildkit.build(self.plan, bases.resolver, references, unchecked, bases.docker)
+        try:
+            require_pinned_content(pinned)
+            bases.docker.query("tag", unchecked, self.image.reference)
+        finally:
+            bases.docker.query("rmi", unchecked)
 
     def _bundle_from_buildkit(self, folder: Path) -> None:
         docker, reference = self.bases.docker, self.image.reference

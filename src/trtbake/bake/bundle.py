@@ -8,9 +8,10 @@ from pathlib import Path
 
 from trtbake import assets
 from trtbake.bake.libraries import libraries_for
-from trtbake.cache import get_or_make
+from trtbake.cache import SEAL, get_or_make, link_file, link_tree
 from trtbake.compiler.platform import Platform
-from trtbake.files import fingerprint, json_text, link_or_copy, link_tree, make_world_readable, write_atomically
+from trtbake.errors import TrtbakeError
+from trtbake.files import fingerprint, json_text, make_world_readable, write_atomically
 from trtbake.image.description import IMAGE_FORMAT
 from trtbake.oci.formats import digest_of
 from trtbake.plan.parts import COMPILED, ENTRY_PARTS
@@ -23,13 +24,24 @@ CHAT_TEMPLATE = "tokenizer/chat_template.jinja"
 # The model's own file where `chat_template` has replaced it, and empty if it had none.
 REPLACED_TEMPLATE = "replaced_chat_template.jinja"
 # Settings that reach the bundle without passing through the design.
-SERVING_SETTINGS = {"chat_template", "default_max_tokens", "served_names", "license", "checks", "streaming"}
+SERVING_SETTINGS = {
+    "reasoning",
+    "chat_template",
+    "default_max_tokens",
+    "served_names",
+    "license",
+    "checks",
+    "streaming",
+}
 
 
 @cache
 def _entrypoint_files() -> dict[str, str]:
     """They are copied into the bundle, and the lists of its libraries are among them."""
-    folder = assets.SERVER_PACKAGE
+    return _digests_in(assets.SERVER_PACKAGE)
+
+
+def _digests_in(folder: Path) -> dict[str, str]:
     return {str(path.relative_to(folder)): digest_of(path.read_bytes()) for path in assets.source_files(folder)}
 
 
@@ -58,14 +70,16 @@ def bundle_for(plan: Plan, entry: Path, platform: Platform, key: str) -> Path:
     def make(folder: Path) -> None:
         serving = toolchain.serving(plan.target, plan.accepted, entry)
         link_tree(libraries_for(toolchain, platform), folder / "lib")
-        for item in entry.iterdir():
+        for item in (item for item in entry.iterdir() if SEAL not in item.name):
             target = folder / item.name if item.name in ENTRY_PARTS else folder / COMPILED / item.name
-            (link_tree if item.is_dir() else link_or_copy)(item, target)
+            (link_tree if item.is_dir() else link_file)(item, target)
         if template := plan.target.settings.chat_template:
             own = entry / CHAT_TEMPLATE
             (folder / COMPILED / REPLACED_TEMPLATE).write_bytes(own.read_bytes() if own.exists() else b"")
             write_atomically(folder / CHAT_TEMPLATE, template)
-        _copy(assets.SERVER_PACKAGE, folder / "entrypoint" / assets.SERVER_PACKAGE.name)
+        _copy(assets.SERVER_PACKAGE, entrypoint := folder / "entrypoint" / assets.SERVER_PACKAGE.name)
+        if _digests_in(entrypoint) != _entrypoint_files():
+            raise TrtbakeError(f"{assets.SERVER_PACKAGE} changed during the build", "Build again. The engine is kept.")
         _write_repository(plan, serving, folder / "repository")
         versions = json.loads((entry / "entry.json").read_text())["versions"]
         (folder / "manifest.json").write_text(json_text(asdict(_manifest(plan, serving, versions))))
@@ -133,6 +147,7 @@ def _manifest(plan: Plan, serving: Serving, versions: dict[str, str]) -> manifes
         max_prompt_tokens=serving.max_prompt_tokens,
         default_max_tokens=settings.default_max_tokens,
         streaming=settings.streaming,
+        reasoning=settings.reasoning or "inline",
         guided_decoding=serving.guided_decoding,
         weights_bytes_per_gpu=memory.weights,
         runtime_bytes_per_gpu=memory.activations + memory.overhead,

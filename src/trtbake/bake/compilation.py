@@ -11,7 +11,7 @@ from trtbake.bake.bases import Bases, declared_digest
 from trtbake.bake.bundle import bundle_for, bundle_key
 from trtbake.bake.engine import engine_for
 from trtbake.bake.engine_import import image_with_engine, import_engine
-from trtbake.cache import existing
+from trtbake.cache import exclusively, existing
 from trtbake.compiler.executor import Executor
 from trtbake.compiler.local import LocalExecutor
 from trtbake.compiler.workspace import platform_of
@@ -64,7 +64,10 @@ class Compilation:
 
     @property
     def must_compile(self) -> bool:
-        return not self.source_image and not existing("engines", self.plan.engine_key)
+        if self.source_image:
+            return False
+        with exclusively("engines", self.plan.engine_key):
+            return not existing("engines", self.plan.engine_key)
 
     def engine(self) -> Path:
         if self.source_image:

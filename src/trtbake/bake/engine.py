@@ -6,16 +6,16 @@ from dataclasses import asdict
 from pathlib import Path
 
 from trtbake.bake import host, staging
+from trtbake.bake.inputs import Watch, calibration_file, pinned_files
 from trtbake.bake.libraries import libraries_for
 from trtbake.cache import entry_path, exclusively, existing, publish
 from trtbake.compiler.executor import COMPILE_FORMAT, Executor, Step
 from trtbake.compiler.workspace import Workspace, platform_of
-from trtbake.errors import Refused
+from trtbake.errors import Refused, TrtbakeError
 from trtbake.files import json_text, make_world_readable, write_atomically
 from trtbake.plan.plan import Plan
 from trtbake.plan.rules import missing_parts
-from trtbake.progress import say
-from trtbake.recipe import calibration
+from trtbake.progress import say, warn
 from trtbake_server.driver import Device
 
 
@@ -34,15 +34,8 @@ def preflight(plan: Plan, executor: Executor) -> tuple[Workspace, Sequence[Step]
     return workspace, steps, devices
 
 
-def calibration_file(plan: Plan) -> Path | None:
-    """The sample text that the plan needs, if any. It is fetched here, as the compiler has no network."""
-    if not (asked := plan.accepted.calibration) or not plan.calibration_data:
-        return None
-    return calibration.data_file(asked, plan.target.recipe.local_path(asked.source), plan.calibration_data)
-
-
 def engine_for(plan: Plan, executor: Executor) -> Path:
-    """The cache entry for the plan's engine key, compiled now if it is missing."""
+    """The cache entry for the plan's engine key, compiled now if it is missing or damaged."""
     key = plan.engine_key
     with exclusively("engines", key):
         if found := existing("engines", key):
@@ -52,10 +45,14 @@ def engine_for(plan: Plan, executor: Executor) -> Path:
         toolchain, platform = plan.target.toolchain, platform_of(executor)
         if toolchain.compiles_with_libraries:
             workspace.libraries = libraries_for(toolchain, platform)
-        workspace.model = staging.stage(plan.target, workspace.folder / "staged")
-        staging.copy_small_files(workspace.model, workspace.entry)
-        workspace.calibration_file = calibration_file(plan)
-        toolchain.compile(plan.target, plan.accepted, steps, workspace)
+        watch = Watch(pinned_files(plan))
+        try:
+            _compile(plan, steps, workspace, watch)
+        except (TrtbakeError, OSError):
+            if not (touched := watch.touched()):
+                raise
+            warn(f"{touched} was touched during the build. If it still has its pinned content, the step is repeated.")
+            _compile(plan, steps, workspace, Watch(pinned_files(plan)))
         record = {
             "format": COMPILE_FORMAT,
             "name": plan.target.recipe.name,
@@ -69,3 +66,12 @@ def engine_for(plan: Plan, executor: Executor) -> Path:
         entry = publish(workspace.entry, "engines", key)
         shutil.rmtree(workspace.folder, ignore_errors=True)
         return entry
+
+
+def _compile(plan: Plan, steps: Sequence[Step], workspace: Workspace, watch: Watch) -> None:
+    workspace.check_inputs = watch.require_untouched
+    workspace.model = staging.stage(plan.target, workspace.folder / "staged")
+    staging.copy_small_files(workspace.model, workspace.entry)
+    workspace.calibration_file = calibration_file(plan)
+    plan.target.toolchain.compile(plan.target, plan.accepted, steps, workspace)
+    watch.require_untouched()

@@ -6,11 +6,14 @@ from pathlib import Path
 
 from trtbake.bake import host
 from trtbake.bake.compilation import Compilation, compiled_by
-from trtbake.bake.engine import calibration_file, preflight
+from trtbake.bake.engine import preflight
+from trtbake.bake.inputs import calibration_file
 from trtbake.bake.libraries import libraries_for
+from trtbake.cache import link_tree
 from trtbake.compiler.local import LocalExecutor
 from trtbake.compiler.workspace import Workspace, platform_of
-from trtbake.files import cache_root, fresh_folder, link_tree
+from trtbake.files import cache_root, fresh_folder
+from trtbake.plan.notes import note_plan
 from trtbake.plan.plan import Plan
 from trtbake.plan.resolve import accepted_plans
 from trtbake.recipe import catalogue, lock
@@ -31,8 +34,10 @@ def _prepare(recipe_file: str, gpu: str, base: str) -> tuple[Plan, LocalExecutor
     executor = LocalExecutor(name=base, identity=identity, no_gpu_fix=NO_GPU_FIX.format(name=recipe.name))
     if toolchain_for(recipe.changed({"gpu": gpu})).builds_on_gpu:
         host.visible_gpus(Workspace(executor, fresh_folder(cache_root() / "tmp" / "gpu")))
-    resolver = PinResolver(recipe, lock.read(loaded.lock_path)[recipe.name], thorough=True, lock_path=loaded.lock_path)
+    pins = lock.read(loaded.lock_path)[recipe.name]
+    resolver = PinResolver(recipe, pins, thorough=True, writer=lock.Writer(loaded.lock_path))
     (plan,) = accepted_plans(resolver, None if gpu == AUTO else gpu)
+    note_plan(plan)
     return compiled_by(plan, executor), executor
 
 

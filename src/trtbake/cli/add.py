@@ -20,7 +20,7 @@ def add(
     from trtbake.plan.fixes import describe
     from trtbake.plan.resolve import plans_for
     from trtbake.progress import say
-    from trtbake.recipe import document, edit, spellings
+    from trtbake.recipe import edit, spellings
     from trtbake.recipe.pinning import PinResolver
 
     file: Path = context.obj
@@ -31,9 +31,8 @@ def add(
         source = relative if relative.startswith(".") else f"./{relative}"
     settings: dict[str, object] = {"source": source, "revision": revision, "gpu": gpu and gpu.lower()}
     settings = {key: value for key, value in settings.items() if value}
-    text = document.read_text(file) if file.exists() else "version: 1\n"
 
-    changed, loaded = edit.with_entry(file, text, name, settings)
+    _, loaded = edit.with_entry(file, edit.text_of(file), name, settings)
     plans = plans_for(PinResolver(loaded.recipes[name]), None)
     if errors := [problem for plan in plans for problem in plan.problems if problem.severity == "error"]:
         if not (change := errors[0].change):
@@ -41,6 +40,6 @@ def add(
         if "gpu" in change or "trust_remote_code" in change:
             raise Refused(errors[0].reason, f"{errors[0].fix} That is your decision, so add the entry by hand.")
         say(f"As it stands, {errors[0].reason}. So the entry has {describe(change)}.")
-        changed, _ = edit.with_entry(file, text, name, {**settings, **change})
-    edit.save(file, changed)
+        settings |= change
+    edit.append(file, name, settings)
     print(name)

@@ -12,6 +12,9 @@ from trtbake.cli.images import Parallel
 from trtbake.errors import Refused
 from trtbake.oci.options import USUAL_PARALLEL, Assembler, Compression
 
+# A push asks each of these about every new layer, so with all of them `--all` would take the square of their number.
+SIBLINGS = 16
+
 
 def build(
     context: Context,
@@ -51,7 +54,7 @@ def build(
     """Compile and assemble images, and print their references."""
     from trtbake.oci.reference import TAG
     from trtbake.recipe import catalogue
-    from trtbake.recipe.project import resolvers
+    from trtbake.recipe.project import batched, resolvers
     from trtbake.ship.build_command import BuildCommand
     from trtbake.ship.cluster.choices import ClusterChoices
     from trtbake.ship.shipment import ShippingOptions
@@ -100,7 +103,7 @@ def build(
         compression=compression,
         parallel=parallel,
         signer=Signer.find(sign_key) if signs else None,
-        siblings=[recipe.repository for recipe in catalogue.load(context.obj).recipes.values()] if push else (),
+        siblings=[recipe.repository for recipe in catalogue.load(context.obj).select(())[:SIBLINGS]] if push else (),
     )
     chosen = resolvers(context.obj, names, gpu, write=True, locked=locked)
     # A Job's image has the tag that the default executor would give it.
@@ -110,6 +113,8 @@ def build(
     )
     if push or missing or in_cluster:
         command.require_registry()
+    if everything:
+        context.with_resource(batched(chosen))
     if missing:
         command.print_missing(past_auto=everything)
     elif in_cluster:

@@ -19,12 +19,12 @@ def cache(context: Context) -> None:
 @app.command("list")
 def list_entries() -> None:
     """Show what the cache holds."""
-    from trtbake import cache
+    from trtbake.cache import pruning
     from trtbake.files import cache_root, size_text
     from trtbake.progress import say
 
-    items = list(cache.items())
-    rows = [(i.kind, i.key[:12], i.description, size_text(i.size), f"{i.idle_days:.0f} days ago") for i in items]
+    items = list(pruning.items())
+    rows = [(i.kind, i.short_key, i.description, size_text(i.size), f"{i.idle_days:.0f} days ago") for i in items]
     print_table([("KIND", "KEY", "MODEL", "SIZE", "USED"), *rows])
     say(f"{size_text(sum(item.size for item in items))} in {cache_root()}. Downloads are in the Hub's own cache.")
 
@@ -34,14 +34,15 @@ def prune(
     older_than: Annotated[int, Option(min=0, metavar="DAYS", help="Keep what was used within this time.")] = 30,
     everything: Annotated[bool, Option("--all", help="Keep nothing, not even compiled engines.")] = False,
 ) -> None:
-    """Delete entries that have not been used for a while. Those of a running build are kept."""
-    from trtbake import cache
+    """Delete entries that have not been used for a while. What a running command uses is kept."""
+    from trtbake.cache import pruning
     from trtbake.files import size_text
     from trtbake.progress import say
 
-    freed = 0
-    for item in list(cache.items()):
-        if (everything or item.kind == "drafts" or item.idle_days >= older_than) and cache.remove(item):
-            print(item.kind, item.key[:12], item.description)
+    freed, days = 0, 0 if everything else older_than
+    for item in list(pruning.items()):
+        if (item.kind in pruning.LEFTOVERS or item.idle_days >= days) and pruning.remove(item):
+            print(item.kind, item.short_key, item.description)
             freed += item.size
+    pruning.remove_notes(days)
     say(f"Freed {size_text(freed)}.")

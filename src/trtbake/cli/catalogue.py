@@ -14,13 +14,16 @@ def init(context: Context) -> None:
     from trtbake.files import json_text, write_atomically
     from trtbake.progress import say
     from trtbake.recipe import edit, schema
+    from trtbake.recipe.turns import editing
 
-    if context.obj.exists():
-        raise Refused(f"{context.obj} already exists", f"Extend it with `{program()} add`, or name another with -f.")
-    write_atomically(context.obj.with_name(edit.SCHEMA_FILE), json_text(schema.json_schema()))
-    # Last, so that `init` can be repeated after a failure.
-    write_atomically(context.obj, edit.STARTER)
-    print(context.obj)
+    file = context.obj
+    with editing(file):
+        if file.exists():
+            raise Refused(f"{file} already exists", f"Extend it with `{program()} add`, or name another with -f.")
+        write_atomically(file.with_name(edit.SCHEMA_FILE), json_text(schema.json_schema()))
+        # Last, so that `init` can be repeated after a failure.
+        write_atomically(file, edit.STARTER)
+    print(file)
     say(f'Try it: {program()} run smollm2-cpu --prompt "What is the capital of Denmark?"')
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from trtbake import progress
-from trtbake.cache import get_or_make, scratch_folder
+from trtbake.cache import get_or_make, is_finished, scratch_folder, seal
 from trtbake.compiler.executor import COMPILE_FORMAT, ENTRY_DIR, PROGRAM_DIR, WORK_DIR, Executor, Invocation, Step
 from trtbake.compiler.platform import Platform
 from trtbake.diagnostics.journal import journal
@@ -35,6 +35,8 @@ class Workspace:
     calibration_file: Path | None = None
     model: Mapping[str, Path] = field(default_factory=dict)
     environment: dict[str, str] = field(default_factory=dict)
+    # Raises if the files that a step has read are no longer those of the engine key.
+    check_inputs: Callable[[], None] = lambda: None
 
     @property
     def entry(self) -> Path:
@@ -48,20 +50,20 @@ class Workspace:
         return self.folder / f"{step.name}.done"
 
     def is_done(self, step: Step) -> bool:
-        return self._marker(step).exists() and self._on_host(step.output).is_dir()
+        return is_finished(self._on_host(step.output), self._marker(step))
 
     def run(self, step: Step, check: Callable[[Path], None] = lambda folder: None) -> None:
         """Run a step unless an earlier run finished it. It counts as finished once `check` accepts its output."""
         if self.is_done(step):
             progress.say(f"Reusing the finished {step.name} step")
             return
-        self._marker(step).unlink(missing_ok=True)
         output = fresh_folder(self._on_host(step.output))
         with progress.step(f"Running the {step.name} step"):
             progress.say(f"  $ {shlex.join(step.command)}")
             self._execute(f"{step.name} step", step.command, echo=True)
+        self.check_inputs()
         check(output)
-        self._marker(step).touch()
+        seal(output, self._marker(step))
 
     def ask(self, task: str, request: Any, *, title: str | None = None) -> Any:
         """The answer of one of the compile program's tasks."""
@@ -151,6 +153,13 @@ class Workspace:
         return TrtbakeError(f"{what} failed with exit {status}:{last_lines}", f"Correct the cause. {resumes}")
 
 
+_platforms: dict[tuple[str, str | None, str], Platform] = {}
+
+
 def platform_of(executor: Executor) -> Platform:
-    with scratch_folder() as folder:
-        return Platform.from_answer(executor.name, Workspace(executor, Path(folder)).ask_once("describe", None))
+    """Asked once by each command, also where the cache can't remember the answer."""
+    if (place := (executor.name, executor.identity, executor.translate("python3"))) not in _platforms:
+        with scratch_folder() as folder:
+            answer = Workspace(executor, Path(folder)).ask_once("describe", None)
+        _platforms[place] = Platform.from_answer(executor.name, answer)
+    return _platforms[place]

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from trtbake import progress
-from trtbake.cache import file_digest, remembered_digest
+from trtbake.cache import file_digests
 from trtbake.errors import TrtbakeError, disk_full, program
 from trtbake.files import size_text
 from trtbake.model.folder import QUICK_HASH_BYTES
@@ -57,7 +57,5 @@ def _download(snapshot: Snapshot, names: Collection[str], kind: str) -> None:
 
 def _mismatches(snapshot: Snapshot, paths: dict[str, Path]) -> list[str]:
     pinned = {name: digest for name in paths if (digest := snapshot.files[name].digest)}
-    algorithms = {name: digest.partition(":")[0] for name, digest in pinned.items()}
-    unread = sum(paths[name].stat().st_size for name in pinned if not remembered_digest(paths[name], algorithms[name]))
-    with progress.transfer("Checking hashes", unread, quiet=unread < QUICK_HASH_BYTES) as advance:
-        return [name for name in pinned if file_digest(paths[name], algorithms[name], advance) != pinned[name]]
+    found = file_digests({paths[name]: digest.partition(":")[0] for name, digest in pinned.items()}, "Checking hashes")
+    return [name for name in pinned if found[paths[name]] != pinned[name]]

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from trtbake import progress
-from trtbake.cache import file_digest, remembered_digest
+from trtbake.cache import SHA256, file_digests, remembered_digest
 from trtbake.model import headers, selection
 from trtbake.model.snapshot import BadModel, PinnedFile, Snapshot
 
@@ -28,16 +27,14 @@ def scan(folder: Path, source: str, *, hash_everything: bool) -> Snapshot:
 
 def pin(paths: Mapping[str, Path], *, hash_everything: bool) -> dict[str, PinnedFile]:
     sizes = {name: path.stat().st_size for name, path in paths.items()}
-    slow = [name for name in paths if sizes[name] > QUICK_HASH_BYTES and not remembered_digest(paths[name])]
-    if slow and hash_everything:
-        with progress.transfer("Hashing the weights", sum(sizes[name] for name in slow)) as advance:
-            for name in slow:
-                file_digest(paths[name], advance=advance)
-        slow = []
-    return {
-        name: PinnedFile(size=sizes[name], digest=None if name in slow else file_digest(path))
+    wanted = [
+        path
         for name, path in paths.items()
-    }
+        if hash_everything or sizes[name] <= QUICK_HASH_BYTES or remembered_digest(path)
+    ]
+    title = "Hashing the weights" if hash_everything else None
+    digests = file_digests(dict.fromkeys(wanted, SHA256), title)
+    return {name: PinnedFile(size=sizes[name], digest=digests.get(path)) for name, path in paths.items()}
 
 
 def check_contents(paths: Mapping[str, Path]) -> None:

@@ -5,12 +5,12 @@ import os
 import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from trtbake.errors import Refused, TrtbakeError
-from trtbake.files import size_text, write_atomically
+from trtbake.files import alone_in, size_text, write_atomically
 from trtbake.oci import formats
 from trtbake.oci.formats import Descriptor, OciManifest, WrongDigest
 from trtbake.oci.store import Content, RunningDigest, Store
@@ -32,7 +32,7 @@ class Folder(Store):
         if self.path.exists() and not self.exists and (not self.path.is_dir() or self._has_foreign_files()):
             raise Refused(f"{self.path} exists and is not an OCI folder", "Name a new or empty folder.")
         (self.path / "blobs/sha256").mkdir(parents=True, exist_ok=True)
-        with self._alone():
+        with alone_in(self.path):
             if not (self.path / "index.json").exists():
                 self._write_index([])
             write_atomically(self.path / "oci-layout", LAYOUT)
@@ -51,15 +51,6 @@ class Folder(Store):
 
     def _has_foreign_files(self) -> bool:
         return any(path.name not in ("lost+found", "blobs", "index.json") for path in self.path.glob("[!.]*"))
-
-    @contextmanager
-    def _alone(self) -> Iterator[None]:
-        handle = os.open(self.path, os.O_RDONLY)
-        try:
-            fcntl.flock(handle, fcntl.LOCK_EX)
-            yield
-        finally:
-            os.close(handle)
 
     def _file(self, digest: str) -> Path:
         return self.path / "blobs" / digest.replace(":", "/")
@@ -87,7 +78,7 @@ class Folder(Store):
         self.write(document.media_type, document.content)
         if tag:
             entry = replace(document.descriptor, annotations={formats.TAG_ANNOTATION: tag})
-            with self._alone():
+            with alone_in(self.path):
                 entries = self._index().data.get("manifests") or []
                 others = [item for item in entries if item.get("annotations", {}).get(formats.TAG_ANNOTATION) != tag]
                 self._write_index([*others, entry.as_json()])
@@ -119,7 +110,7 @@ class Folder(Store):
     ) -> RunningDigest:
         draft, hashed = self.path / f"{DRAFT}{uuid.uuid4().hex}", RunningDigest()
         try:
-            with self._alone():
+            with alone_in(self.path):
                 file = draft.open("wb")
                 fcntl.flock(file, fcntl.LOCK_EX)
             with file:

@@ -50,5 +50,6 @@ def lock_entry(resolver: PinResolver, *, update: bool) -> list[TrtbakeError]:
 
 
 def drop_others(path: Path, names: Collection[str]) -> None:
-    for name in lock.read(path).keys() - set(names):
-        lock.store(path, name, Pins())
+    with (writer := lock.Writer(path)).batched():
+        for name in lock.read(path).keys() - set(names):
+            writer.store(name, **dict(Pins()))

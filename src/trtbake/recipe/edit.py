@@ -9,6 +9,7 @@ from trtbake.errors import ProblemsFound, Refused
 from trtbake.files import write_atomically
 from trtbake.recipe import catalogue, document
 from trtbake.recipe.catalogue import Catalogue
+from trtbake.recipe.turns import editing
 
 SCHEMA_FILE = "models.schema.json"
 STARTER = f"""\
@@ -78,6 +79,17 @@ def with_entry(path: Path, text: str, name: str, settings: Mapping[str, object])
             "Add this under `models`:\n" + "\n".join(entry),
         )
     return changed, after
+
+
+def text_of(path: Path) -> str:
+    return document.read_text(path) if path.exists() else "version: 1\n"
+
+
+def append(path: Path, name: str, settings: Mapping[str, object]) -> None:
+    """Add an entry to the file as it is now, since another command may have added one meanwhile."""
+    with editing(path):
+        changed, _ = with_entry(path, text_of(path), name, settings)
+        save(path, changed)
 
 
 def save(path: Path, text: str) -> None:

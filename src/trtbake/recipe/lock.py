@@ -1,16 +1,22 @@
 """models.lock: the digests, commits and hashes that each entry was pinned to."""
 
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
-from trtbake.cache import exclusively
 from trtbake.errors import Refused, program
-from trtbake.files import fingerprint, json_text, write_atomically
+from trtbake.files import json_text, write_atomically
 from trtbake.model.snapshot import Snapshot
+from trtbake.recipe import document
+from trtbake.recipe.turns import editing
 
 FORMAT_VERSION = 1
+# In a batch, a write is followed by a pause of this many times its own length.
+PAUSE_PER_WRITE = 10
 
 
 class Pins(BaseModel):
@@ -35,7 +41,7 @@ class _LockFile(_Versioned):
 def read(path: Path) -> dict[str, Pins]:
     if not path.exists():
         return {}
-    content = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+    content = document.decode(path, path.read_bytes())
     try:
         if (version := _Versioned.model_validate_json(content).version) > FORMAT_VERSION:
             raise Refused(f"{path} has format {version}, which is newer than this trtbake", "Upgrade trtbake.")
@@ -53,10 +59,41 @@ def text_of(models: dict[str, Pins]) -> str:
     return json_text(_LockFile(version=FORMAT_VERSION, models=models).model_dump(exclude_none=True))
 
 
-def store(path: Path, name: str, pins: Pins) -> None:
-    """Set one entry; empty pins remove it. The file is read again under a lock, so builds at once lose nothing."""
-    with exclusively("lock-files", fingerprint(str(path.resolve())), quietly=True):
-        before = read(path)
-        after = {key: value for key, value in {**before, name: pins}.items() if value != Pins()}
-        if after != before:
-            write_atomically(path, text_of(after))
+class Writer:
+    """Stores new pins. It reads the file again for that, so commands that run at once lose nothing of each other's."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._pending: dict[str, dict[str, object]] = {}
+        self._batched, self._pause_ends = False, 0.0
+
+    def store(self, name: str, **parts: object) -> None:
+        """Set some fields of an entry's pins. An entry that has none left is removed."""
+        self._pending.setdefault(name, {}).update(parts)
+        if not self._batched or time.monotonic() >= self._pause_ends:
+            self._write()
+
+    @contextmanager
+    def batched(self) -> Iterator[None]:
+        """For a whole catalogue, where rewriting the file for each pin would take the square of its size.
+
+        Even SIGKILL loses only what was resolved in one pause.
+        """
+        self._batched = True
+        try:
+            yield
+        finally:
+            self._batched = False
+            if self._pending:
+                self._write()
+
+    def _write(self) -> None:
+        with editing(self.path):
+            started, before = time.monotonic(), read(self.path)
+            changed = {name: before.get(name, Pins()).model_copy(update=parts) for name, parts in self._pending.items()}
+            nothing = Pins()
+            after = {name: pins for name, pins in (before | changed).items() if pins != nothing}
+            if after != before:
+                write_atomically(self.path, text_of(after))
+        self._pending.clear()
+        self._pause_ends = (now := time.monotonic()) + PAUSE_PER_WRITE * (now - started)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from trtbake.cache import forget_digest
 from trtbake.errors import Problem, ProblemsFound, program
 from trtbake.model import fetch, folder, selection
 from trtbake.model.snapshot import BadModel, Snapshot
@@ -20,6 +21,21 @@ def _hub_model(source: str, revision: str | None) -> Snapshot:
     from trtbake.model import hub
 
     return hub.resolve(source, revision, selection.needed_files)
+
+
+@cache
+def _registry_digest(image: str) -> str:
+    """Likewise, so that a large catalogue asks once for the base that its entries share."""
+    from trtbake.oci.location import resolve_digest
+
+    return resolve_digest(image)
+
+
+@cache
+def _forget_digests(path: Path) -> None:
+    """Reading files again, once a command, is the way out on a file system that keeps no ctime."""
+    for file in filter(Path.is_file, (path, *path.rglob("*"))):
+        forget_digest(file)
 
 
 def _with_every_hash(snapshot: Snapshot, kind: str) -> Snapshot:
@@ -44,7 +60,7 @@ class PinResolver:
     # Pin all that an image's name depends on, even if weights must be read for their hashes. A plan does without.
     thorough: bool = False
     # Where new pins are stored. Without it nothing is written.
-    lock_path: Path | None = None
+    writer: lock.Writer | None = None
     # Resolve anew what is already pinned.
     update: bool = False
 
@@ -54,6 +70,8 @@ class PinResolver:
     def model(self) -> Snapshot:
         recipe, old = self.recipe, self.pins.model
         if path := recipe.folder:
+            if self.update:
+                _forget_digests(path)
             found = folder.scan(path, recipe.source, hash_everything=self.thorough)
         elif old and not self.update and still_pins(old, recipe.source, recipe.settings.revision):
             return old
@@ -68,6 +86,8 @@ class PinResolver:
             if old and not self.update and self.has_calibration(asked):
                 return old
             self._allow_change("calibration", asked.source, old)
+        elif self.update:
+            _forget_digests(path)
         found = calibration.resolve(asked, path, hash_everything=self.thorough)
         return self._pin("calibration", "calibration", found, old)
 
@@ -81,10 +101,8 @@ class PinResolver:
     def image_digest(self, image: str) -> str:
         if (digest := self.known_digest(image)) and (not self.update or "@" in image):
             return digest
-        from trtbake.oci.location import resolve_digest
-
         self._allow_change("base_image", image, None)
-        digest = resolve_digest(image)
+        digest = _registry_digest(image)
         self.keep(images={**self.pins.images, image: digest})
         return digest
 
@@ -92,9 +110,10 @@ class PinResolver:
         return Reference.parse(image).digest or self.pins.images.get(image)
 
     def keep(self, **parts: object) -> None:
-        self.pins = self.pins.model_copy(update=parts)
-        if self.lock_path:
-            lock.store(self.lock_path, self.recipe.name, self.pins)
+        changed = {part: value for part, value in parts.items() if value != getattr(self.pins, part)}
+        self.pins = self.pins.model_copy(update=changed)
+        if changed and self.writer:
+            self.writer.store(self.recipe.name, **changed)
 
     def _pin(self, part: str, key: str, found: Snapshot, old: Snapshot | None) -> Snapshot:
         if not self.thorough:

@@ -1,6 +1,7 @@
 """The entries that a command is about, each with its pins."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from trtbake.errors import Refused
@@ -24,8 +25,12 @@ def resolvers(
     recipes = [recipe for recipe in loaded.select(names or ()) if names or offers(recipe, gpu)]
     if gpu and not recipes:
         raise Refused(f"no entry of {file} is for the GPU `{gpu}`", "Add it to an entry's `gpu`, or set `gpu: auto`.")
-    lock_path = loaded.lock_path if write else None
+    writer = lock.Writer(loaded.lock_path) if write else None
     return [
-        PinResolver(recipe, pins.get(recipe.name, lock.Pins()), locked, thorough or write, lock_path)
-        for recipe in recipes
+        PinResolver(recipe, pins.get(recipe.name, lock.Pins()), locked, thorough or write, writer) for recipe in recipes
     ]
+
+
+def batched(chosen: Sequence[PinResolver]) -> AbstractContextManager[None]:
+    """Meanwhile the pins of these entries, which share their writer, are written many at a time."""
+    return chosen[0].writer.batched() if chosen and chosen[0].writer else nullcontext()

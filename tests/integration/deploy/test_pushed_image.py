@@ -18,7 +18,7 @@ from lab import tools
 from lab.services import free_port, service, wait_for
 from lab.wheels import wheels
 from standin import gpu
-from trtbake.files import link_tree
+from trtbake.cache import link_tree
 from unit.deploy.records import of_kind, pod_of
 
 pytestmark = pytest.mark.slow

@@ -10,6 +10,7 @@ from dataclasses import asdict, replace
 import zstandard
 
 from lab import manifests
+from trtbake.cache import SEAL
 from trtbake.image.description import LABEL, MANIFEST_LABEL
 from trtbake.image.pack.packer import Packer
 from trtbake.oci import formats
@@ -104,4 +105,5 @@ def unpack(packer, root):
 
 
 def files_in(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != SEAL)
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}

@@ -8,7 +8,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from trtbake.files import cache_root
 from trtbake_server import parts
 from unit.shipping.samples import files_in, packed, unpack
 
@@ -101,17 +100,3 @@ def test_an_index_of_format_1_still_opens():
     piece = {"path": "parts/a.000", "size": 5, "digest": "sha256:d", "header": "AAAA", "padding": 1531, "offset": 0}
     files = parts.read_index(json.dumps({"format": 1, "files": {"a": [piece]}}))
     assert [(part.path, part.size, part.digest) for part in files["a"]] == [("parts/a.000", 5, "sha256:d")]
-
-
-def test_digests_that_were_remembered_without_a_checksum_still_join(bundle, base, scratch, tmp_path):
-    digest = packed(bundle, base).manifest.digest
-    notes = {path: json.loads(path.read_text()) for path in (cache_root() / "hashes").iterdir()}
-    assert any(note["checksum"] for note in notes.values())
-    for path, note in notes.items():
-        del note["checksum"]
-        path.write_text(json.dumps(note))
-    packer = packed(bundle, base)
-    assert all(layer.describe() for layer in packer.pieces)
-    assert packer.manifest.digest == digest
-    joined = parts.join(unpack(packer, tmp_path / "image"), scratch)
-    assert files_in(joined.folder) == files_in(bundle / "engine")

@@ -1,13 +1,21 @@
 """A layer as a stream that is read straight from the bundle, and its remembered digests."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 
+from trtbake.cache import (
+    CHECKSUM,
+    REMEMBER_FROM_BYTES,
+    file_digest,
+    forget_note,
+    read_note,
+    remembered_digest,
+    write_note,
+)
 from trtbake.errors import TrtbakeError
-from trtbake.files import cache_root, fingerprint, write_atomically
+from trtbake.files import fingerprint
 from trtbake.image.pack.layout import END_OF_ARCHIVE, Contents, Member
 from trtbake.oci import formats
 from trtbake.oci.formats import Descriptor
@@ -19,8 +27,6 @@ from trtbake_server import parts
 # Raise it when the same files would give other bytes.
 PACK_FORMAT = 1
 ZSTD_LEVEL = 3
-# Less than this is hashed faster than it is looked up.
-REMEMBER_FROM_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,7 @@ class Digests:
     digest: str
     size: int
     # Of a piece's own bytes, for the entrypoint.
-    checksum: str = ""
+    checksum: str
 
 
 class Layer:
@@ -60,9 +66,6 @@ class Layer:
 
     @property
     def checksum(self) -> str:
-        # Older notes lack it.
-        if not self.digests.checksum:
-            self._digests = None
         return self.digests.checksum
 
     @property
@@ -80,27 +83,25 @@ class Layer:
     def on_hashed(self, hashed: RunningDigest) -> None:
         diff_id = self._plain.digest if self.compressed else hashed.digest
         self._digests = Digests(diff_id, hashed.digest, hashed.size, self._checksum)
-        if self._note:
-            write_atomically(self._note, json.dumps(asdict(self._digests)))
+        if self._subject:
+            write_note(self._subject, asdict(self._digests))
 
     def forget(self) -> None:
-        if self._note:
-            self._note.unlink(missing_ok=True)
+        if self._subject:
+            forget_note(self._subject)
 
     def _recall(self) -> Digests | None:
-        try:
-            return Digests(**json.loads(self._note.read_text())) if self._note else None
-        except (OSError, ValueError, TypeError):
-            return None
+        noted = self._subject and read_note(self._subject)
+        return Digests(**noted) if noted else None
 
     @cached_property
-    def _note(self) -> Path | None:
-        """Named after the files' identities, which every bundle that links to one engine shares."""
+    def _subject(self) -> str | None:
+        """What its note is about: the files' contents, which every bundle of one engine shares."""
         members = self.contents.members
         if self.contents.size < REMEMBER_FROM_BYTES or any(isinstance(member.source, bytes) for member in members):
             return None
-        files = [[str(member.path), member.mode, member.offset, member.size, _identity(member)] for member in members]
-        return cache_root() / "hashes" / fingerprint(["layer", PACK_FORMAT, self._compressor(), files])
+        files = [[str(member.path), member.mode, member.offset, member.size, _content(member)] for member in members]
+        return fingerprint(["layer", PACK_FORMAT, self._compressor(), files])
 
     def _compressor(self) -> object:
         if not self.compressed:
@@ -135,11 +136,13 @@ class Layer:
         yield compressor.flush()
 
 
-def _identity(member: Member) -> list[int]:
+def _content(member: Member) -> object:
+    """A large file's checksum is known if its bundle is sealed, and is not worth a reading of its own if not."""
     if not isinstance(member.source, Path):
-        return []
-    status = member.source.stat()
-    return [status.st_ino, status.st_size, status.st_mtime_ns]
+        return None
+    if (status := member.source.stat()).st_size < REMEMBER_FROM_BYTES:
+        return file_digest(member.source, CHECKSUM)
+    return remembered_digest(member.source, CHECKSUM) or [status.st_ino, status.st_mtime_ns, status.st_ctime_ns]
 
 
 def _read(member: Member) -> Iterator[bytes]:

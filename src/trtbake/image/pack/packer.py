@@ -7,8 +7,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from trtbake import progress
+from trtbake.cache import link_file, link_tree, remove_tree
 from trtbake.errors import Refused
-from trtbake.files import json_text, link_or_copy, link_tree, make_world_readable, size_text
+from trtbake.files import json_text, make_world_readable, size_text
 from trtbake.image.description import JOIN_LABEL
 from trtbake.image.pack import layout
 from trtbake.image.pack.config import image_config
@@ -122,8 +123,8 @@ class Packer:
         for layer in self.pieces:
             piece = layer.contents.members[-1]
             assert isinstance(piece.source, Path)
-            link_or_copy(piece.source, folder / piece.path.relative_to(ROOT))
-            (folder / ENGINE / str(layer.contents.piece_of)).unlink(missing_ok=True)
+            link_file(piece.source, folder / piece.path.relative_to(ROOT))
+            remove_tree(folder / ENGINE / str(layer.contents.piece_of))
         (folder / parts.INDEX).write_bytes(self._index(in_place=True))
         make_world_readable(folder)
         return folder

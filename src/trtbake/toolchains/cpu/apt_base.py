@@ -6,15 +6,13 @@ and the few files that those scripts would make are written here.
 
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trtbake import progress
-from trtbake.cache import exclusively
+from trtbake.cache import exclusively, scratch_folder
 from trtbake.errors import TrtbakeError
-from trtbake.files import cache_root
 from trtbake.toolchains.cpu import apt
 
 if TYPE_CHECKING:  # Its client is slow to import, and `plan` does not need it.
@@ -81,7 +79,7 @@ def make(docker: "Docker") -> str:
         if not docker.image_id(NAME):
             with (
                 progress.step(f"Making {NAME} from this host's apt mirror"),
-                tempfile.TemporaryDirectory(dir=cache_root()) as folder,
+                scratch_folder() as folder,
             ):
                 import_root(docker, unpack_root(Path(folder)), NAME)
         return str(docker.image_id(NAME))
