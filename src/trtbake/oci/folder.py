@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from trtbake.errors import Refused, TrtbakeError
-from trtbake.files import alone_in, size_text, write_atomically
+from trtbake.files import alone_in, size_text, write_atomically, writing_to
 from trtbake.oci import formats
 from trtbake.oci.formats import Descriptor, OciManifest, WrongDigest
 from trtbake.oci.store import Content, RunningDigest, Store
@@ -31,8 +31,9 @@ class Folder(Store):
     def check_writable(self) -> None:
         if self.path.exists() and not self.exists and (not self.path.is_dir() or self._has_foreign_files()):
             raise Refused(f"{self.path} exists and is not an OCI folder", "Name a new or empty folder.")
-        (self.path / "blobs/sha256").mkdir(parents=True, exist_ok=True)
-        with alone_in(self.path):
+        with writing_to(self.path):
+            (self.path / "blobs/sha256").mkdir(parents=True, exist_ok=True)
+        with writing_to(self.path), alone_in(self.path):
             if not (self.path / "index.json").exists():
                 self._write_index([])
             write_atomically(self.path / "oci-layout", LAYOUT)
@@ -110,10 +111,10 @@ class Folder(Store):
     ) -> RunningDigest:
         draft, hashed = self.path / f"{DRAFT}{uuid.uuid4().hex}", RunningDigest()
         try:
-            with alone_in(self.path):
+            with writing_to(self.path), alone_in(self.path):
                 file = draft.open("wb")
                 fcntl.flock(file, fcntl.LOCK_EX)
-            with file:
+            with writing_to(self.path), file:
                 file.writelines(hashed.through(chunks))
                 file.flush()
                 # A blob that has its name is trusted, also after a power cut.
