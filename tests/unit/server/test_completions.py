@@ -113,8 +113,6 @@ def test_an_image_without_streaming_sends_one_chunk(folder):
         (PLAIN | {"prompt": "a" * 9000}, 400, "has 9001 tokens, and this model takes at most 8191"),
         (PLAIN | {"prompt": ["a"] * 100, "n": 2}, 400, "200 choices"),
         (PLAIN | {"min_tokens": 9, "max_tokens": 3}, 400, "only 3"),
-        (PLAIN | {"logprobs": 0}, 400, "`logprobs` can't be honoured"),
-        (PLAIN | {"presence_penalty": 1}, 400, "`presence_penalty` can't be honoured"),
         (HELLO | {"messages": ["Hi"]}, 400, "`messages.0`: Input should be an object"),
         (HELLO | {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, 400, "only text"),
         (HELLO | {"tools": [{"type": "function", "function": {"name": "f"}}]}, 400, "template ignores them"),
@@ -131,6 +129,14 @@ def test_bad_input_is_named_and_the_server_goes_on(api, body, status, words):
     assert words in reply.json()["error"]["message"]
     assert (api.triton.requests, api.state.load) == ([], 0)
     assert api.client.completions.create(**PLAIN).choices[0].finish_reason == "stop"
+
+
+def test_what_an_engine_has_no_tensor_for_is_refused(folder):
+    asked = {"logprobs": 0, "presence_penalty": 1, "logit_bias": {"1": 1}, "bad_words": ["a"]}
+    with gateway(folder, inputs={"input_ids": "INT32"}) as api:
+        for name, value in asked.items():
+            reply = requests.post(f"{api.url}/v1/completions", json=PLAIN | {name: value})
+            assert f"`{name}` can't be honoured" in reply.json()["error"]["message"]
 
 
 def test_a_model_without_a_template_completes_but_does_not_chat(folder):

@@ -1,11 +1,11 @@
 import json
 
-import jsonschema
 import openai
 import pytest
 from langchain_openai import ChatOpenAI
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
+from unit.server.answers import allowed
 from unit.server.rig import gateway
 
 PLACE = {"$defs": {"City": {"type": "string"}}, "type": "object", "properties": {"city": {"$ref": "#/$defs/City"}}}
@@ -26,12 +26,6 @@ def with_tools(folder, family, **changes):
     added = {number: {"content": mark, "special": True} for number, mark in marks}
     (folder / "tokenizer_config.json").write_text(json.dumps({"added_tokens_decoder": added}))
     return gateway(folder, **changes)
-
-
-def allowed(api, *texts):
-    """Whether the latest guide allows each of them."""
-    guide = jsonschema.Draft202012Validator(json.loads(api.triton.requests[-1]["guided_decoding_guide"][0]))
-    return [guide.is_valid(json.loads(text)) for text in texts]
 
 
 def outcome(api, **more):
