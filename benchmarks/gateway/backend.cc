@@ -1,6 +1,6 @@
 // A Triton backend that generates without a model, so that only the serving path is measured.
 // A request's first token is sent at once. Then every running request gets one token in each step.
-// The prompt's last token is the length of a step, in microseconds, and each token is the time it was sent.
+// The tokens count down to FIRST_WORD. That and STEP_MICROSECONDS are given to the compiler.
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
@@ -26,12 +26,10 @@ constexpr int kInt32 = 8, kCpuMemory = 0, kFinalResponse = 1, kReleaseAll = 1;
 
 namespace {
 using Clock = std::chrono::steady_clock;
-// The same as in clock.py.
-constexpr int kFirstTimeToken = 256, kTimeTokens = 50000, kMicrosecondsPerTick = 100;
 
 struct Running {
   Handle factory;
-  int left, step_microseconds;
+  int left;
 };
 
 // Never destroyed, since the stepping thread outlives main.
@@ -39,16 +37,16 @@ std::mutex& lock = *new std::mutex;
 std::condition_variable& arrived = *new std::condition_variable;
 std::list<Running>& waiting = *new std::list<Running>;
 
-int LastValue(Handle request, const char* name) {
+int AnswerLength(Handle request) {
   Handle input;
   const void* buffer;
   uint64_t bytes;
   int memory = kCpuMemory;
   int64_t device = 0;
   int value;
-  TRITONBACKEND_RequestInput(request, name, &input);
+  TRITONBACKEND_RequestInput(request, "request_output_len", &input);
   TRITONBACKEND_InputBuffer(input, 0, &buffer, &bytes, &memory, &device);
-  std::memcpy(&value, static_cast<const char*>(buffer) + bytes - sizeof value, sizeof value);
+  std::memcpy(&value, buffer, sizeof value);
   return value;
 }
 
@@ -66,11 +64,10 @@ void AddOutput(Handle response, const char* name, int dimensions, int value) {
 
 // Returns whether that was the request's last token.
 bool SendToken(Running& request) {
-  const auto now = std::chrono::duration_cast<std::chrono::microseconds>(Clock::now().time_since_epoch()).count();
   const bool last = --request.left == 0;
   Handle response;
   TRITONBACKEND_ResponseNewFromFactory(&response, request.factory);
-  AddOutput(response, "output_ids", 3, kFirstTimeToken + now / kMicrosecondsPerTick % kTimeTokens);
+  AddOutput(response, "output_ids", 3, FIRST_WORD + request.left);
   AddOutput(response, "sequence_length", 2, 1);
   TRITONBACKEND_ResponseSend(response, last ? kFinalResponse : 0, nullptr);
   if (last) TRITONBACKEND_ResponseFactoryDelete(request.factory);
@@ -86,7 +83,7 @@ void Step() {
       running.splice(running.end(), waiting);
     }
     // Waking a little late must not slow the pace. After a longer gap it starts anew, as no GPU makes up for lost time.
-    const std::chrono::microseconds step(running.front().step_microseconds);
+    const std::chrono::microseconds step(STEP_MICROSECONDS);
     next = (Clock::now() - next < step ? next : Clock::now()) + step;
     running.remove_if(SendToken);
     std::this_thread::sleep_until(next);
@@ -101,7 +98,7 @@ extern "C" Handle TRITONBACKEND_Initialize(Handle) {
 
 extern "C" Handle TRITONBACKEND_ModelInstanceExecute(Handle, Handle* requests, const uint32_t count) {
   for (uint32_t index = 0; index < count; ++index) {
-    Running request{nullptr, LastValue(requests[index], "request_output_len"), LastValue(requests[index], "input_ids")};
+    Running request{nullptr, AnswerLength(requests[index])};
     TRITONBACKEND_ResponseFactoryNew(&request.factory, requests[index]);
     TRITONBACKEND_RequestRelease(requests[index], kReleaseAll);
     if (!SendToken(request)) {

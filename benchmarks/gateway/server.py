@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-import clock
 import psutil
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from lab.manifests import MANIFEST
 from trtbake import assets
@@ -21,79 +21,71 @@ from trtbake.compiler.platform import Platform
 from trtbake.compiler.program.tasks import describe
 from trtbake.serve.endpoint import free_ports
 from trtbake.toolchains.cpu.toolchain import CpuToolchain
-from trtbake_server import manifest
+from trtbake_server.manifest import ServerRecord
 
-NAME = "clock"
-TRITON = "lib/pytriton/tritonserver"
+NAME = "countdown"
+BATCH = 256
+# At this pace a full batch gets the 28,000 tokens/s of an H100.
+STEP_MICROSECONDS = 9143
+# The tokens before it are single bytes. From it on they are the words " 0", " 1" and so on.
+FIRST_WORD = 256
+# Llama 3.1's context. Together with one long token, it keeps a prompt's size alone from showing that it is too long.
+CONTEXT, LONG_TOKEN = 131072, "=" * 128
+TEMPLATE = "{% for message in messages %}{{ message.role }}: {{ message.content }}\n{% endfor %}assistant:"
 
 
 @dataclass(frozen=True)
 class Server:
     ports: dict[str, int]
-    workers: list[psutil.Process]
+    worker: psutil.Process
     triton: psutil.Process
-    seconds_to_launch: float
-    other_cores: set[int]
-
-    def keep_off_the_gateways_cores(self, pid: int) -> None:
-        _pin(psutil.Process(pid), self.other_cores)
 
 
-def _pin(process: psutil.Process, cores: set[int]) -> None:
-    for thread in process.threads():
-        os.sched_setaffinity(thread.id, cores)
-
-
-def _manifest() -> manifest.Manifest:
-    command = [f"{{root}}/{TRITON}/bin/tritonserver", "--backend-directory={root}/backends"]
-    server = manifest.ServerRecord(command, {}, None)
-    return replace(MANIFEST, name=NAME, served_names=[NAME], gpu=None, max_batch_size=256, server=server)
+def _write_tokenizer(folder: Path) -> None:
+    words = [*sorted(pre_tokenizers.ByteLevel.alphabet()), *(f"Ġ{number}" for number in range(1000)), LONG_TOKEN]
+    tokenizer = Tokenizer(models.BPE({word: token for token, word in enumerate(words)}, []))
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "chat_template.jinja").write_text(TEMPLATE)
 
 
 def _write_bundle(root: Path) -> None:
     (root / "lib").symlink_to(libraries_for(CpuToolchain(), Platform.from_answer("this machine", describe(None))))
-    for folder in ("entrypoint", "tokenizer", "repository/tensorrt_llm/1", "backends/clock"):
+    for folder in ("entrypoint", "tokenizer", "repository/tensorrt_llm/1", f"backends/{NAME}"):
         (root / folder).mkdir(parents=True)
     (root / "entrypoint/trtbake_server").symlink_to(assets.SERVER_PACKAGE)
-    (root / "manifest.json").write_text(json.dumps(asdict(_manifest())))
-    clock.tokenizer().save(str(root / "tokenizer/tokenizer.json"))
+    _write_tokenizer(root / "tokenizer")
+
+    command = ["{root}/lib/pytriton/tritonserver/bin/tritonserver", "--backend-directory={root}/backends"]
+    limits = {"max_batch_size": BATCH, "max_seq_len": CONTEXT, "max_prompt_tokens": CONTEXT - 1}
+    manifest = replace(MANIFEST, served_names=[NAME], gpu=None, server=ServerRecord(command, {}, None), **limits)
+    (root / "manifest.json").write_text(json.dumps(asdict(manifest)))
+
     config = (assets.SERVER_PACKAGE / "cpu/templates/tensorrt_llm/config.pbtxt").read_text()
-    for old, new in {'"python"': '"clock"', "${triton_max_batch_size}": "256", "${decoupled_mode}": "true"}.items():
-        config = config.replace(old, new)
+    for old, new in {'"python"': f'"{NAME}"', "${triton_max_batch_size}": BATCH, "${decoupled_mode}": "true"}.items():
+        config = config.replace(old, str(new))
     (root / "repository/tensorrt_llm/config.pbtxt").write_text(config)
-    library, source = root / "backends/clock/libtriton_clock.so", Path(__file__).with_name("backend.cc")
-    options = ["-O2", "-shared", "-fPIC", "-Wl,-z,nodelete"]
-    subprocess.run(["c++", *options, "-o", library, source], check=True)
+    library, source = root / f"backends/{NAME}/libtriton_{NAME}.so", Path(__file__).with_name("backend.cc")
+    constants = [f"-DFIRST_WORD={FIRST_WORD}", f"-DSTEP_MICROSECONDS={STEP_MICROSECONDS}"]
+    subprocess.run(["c++", "-O2", "-shared", "-fPIC", "-Wl,-z,nodelete", *constants, "-o", library, source], check=True)
 
 
 @contextmanager
-def running(workers: int, *, share_cores: bool) -> Iterator[Server]:
-    """Unless they are shared, the workers get cores of their own, at most half. Triton and the clients get the rest."""
-    cores = sorted(os.sched_getaffinity(0))
-    count = 0 if share_cores else min(workers, len(cores) // 2)
-    gateway_cores, other_cores = {*(cores[:count] or cores)}, {*cores[count:]}
-    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w+") as log:
+def running() -> Iterator[Server]:
+    """With one worker, and otherwise the default settings, access log included."""
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
         _write_bundle(root := Path(folder))
         ports = free_ports()
         variables = {f"TRTBAKE_{name.upper()}_PORT": str(port) for name, port in ports.items()}
-        variables |= {"TRTBAKE_HOST": "127.0.0.1", "TRTBAKE_WORKERS": str(workers)}
-        started, launch = time.monotonic(), 0.0
+        variables |= {"TRTBAKE_HOST": "127.0.0.1", "TRTBAKE_WORKERS": "1"}
         command = [sys.executable, "-B", root / "entrypoint/trtbake_server"]
         with subprocess.Popen(command, env=os.environ | variables, stderr=log) as process:
             try:
                 while "is ready" not in (text := Path(log.name).read_text()):
                     if process.poll() is not None:
                         raise SystemExit(text)
-                    if not launch and "Starting Triton" in text:
-                        launch = time.monotonic() - started
-                    time.sleep(0.005)
+                    time.sleep(0.1)
                 children = psutil.Process(process.pid).children()
-                (triton,) = [child for child in children if child.name() == "tritonserver"]
-                server = Server(ports, [child for child in children if child != triton], triton, launch, other_cores)
-                for worker in server.workers:
-                    _pin(worker, gateway_cores)
-                for pid in (triton.pid, os.getpid()):
-                    server.keep_off_the_gateways_cores(pid)
-                yield server
+                yield Server(ports, *sorted(children, key=lambda child: child.name() == "tritonserver"))
             finally:
                 process.terminate()
