@@ -1,6 +1,7 @@
 """Read one generation's gRPC call in a task of its own, so that its responses gather while its client is served."""
 
 import asyncio
+from time import perf_counter
 from typing import Any
 
 import grpc
@@ -11,6 +12,9 @@ from trtbake_server.gateway.tensors import ResponseReader
 
 # With as many untaken, reading pauses. This is what slows a stream down to its client's pace.
 MOST_GATHERED_RESPONSES = 32
+# A write costs more than reading a response. So a worker that gets to a response this late lets more gather, for
+# several times as long, and catches up with fewer writes. An answer's first token never waits.
+BEHIND_SECONDS, LAGS_TO_GATHER, MOST_GATHERING_SECONDS = 0.004, 8, 0.25
 ENDED_EARLY = "Triton ended the stream before the answer's end. See the server's log."
 
 
@@ -21,53 +25,68 @@ def engine_failure(reason: str) -> ApiError:
 class Call:
     def __init__(self, asked: Generation, stream: Any, reader: ResponseReader) -> None:
         self.asked, self._stream, self._reader = asked, stream, reader
-        self._has_news, self._has_room = asyncio.Event(), asyncio.Event()
-        self.responses = self._responses_taken = 0
+        self.responses = 0
         self.is_abandoned = False
+        # Whether the engine waits for the client, and not the other way round.
+        self.is_paused = False
+        self._gathered: list[Any] = []
+        self._gathering_since = 0.0
+        self._has_news, self._has_room = asyncio.Event(), asyncio.Event()
+        # What to say if the call has ended without a last response.
         self._ending = ""
         self.reading = asyncio.create_task(self._read())
 
     async def _read(self) -> None:
         ending = ENDED_EARLY
         try:
-            async for reply in self._stream:
+            async for response in self._stream:
                 self.responses += 1
-                if not (self.is_abandoned or self._reader.final):
-                    self._reader.add(reply)
+                if self.is_abandoned:
+                    continue
+                self._gathered.append(response)
+                if (count := len(self._gathered)) == 1:
+                    self._gathering_since = perf_counter()
                     self._has_news.set()
-                if self.is_paused:
-                    self._has_room.clear()
-                    await self._has_room.wait()
+                elif count == MOST_GATHERED_RESPONSES:
+                    await self._pause()
         except grpc.aio.AioRpcError as error:
             ending = f"the call to Triton ended with {error.code().name}: {error.details()}"
         finally:
-            self._stream.cancel()
             self._ending = ending
             self._has_news.set()
+
+    async def _pause(self) -> None:
+        self.is_paused = True
+        self._has_room.clear()
+        await self._has_room.wait()
+        self.is_paused = False
+
+    def _take(self) -> Step | None:
+        for response in self._gathered:
+            if not self._reader.final:
+                self._reader.add(response)
+        self._gathered.clear()
+        self._has_room.set()
+        return self._reader.take()
 
     @property
     def is_complete(self) -> bool:
         return self._reader.final
 
-    @property
-    def is_paused(self) -> bool:
-        """Whether the engine waits for the client, and not the other way round."""
-        is_full = self.responses - self._responses_taken >= MOST_GATHERED_RESPONSES
-        return is_full and not (self.is_abandoned or self._reader.final)
-
     async def next_step(self) -> Step | None:
         """None after the last."""
-        while not (step := self._reader.take()):
+        while not (step := self._take()):
             if self._reader.failure:
                 raise engine_failure(self._reader.failure)
             if self._reader.final:
                 return None
             if self._ending:
                 raise engine_failure(self._ending)
-            self._responses_taken = self.responses
-            self._has_room.set()
+            has_begun = self.responses > 0
             self._has_news.clear()
             await self._has_news.wait()
+            if has_begun and not self._ending and (lag := perf_counter() - self._gathering_since) > BEHIND_SECONDS:
+                await asyncio.sleep(min(LAGS_TO_GATHER * lag, MOST_GATHERING_SECONDS))
         return step
 
     def abandon(self) -> None:
