@@ -57,6 +57,8 @@ def start_workers(
     # One prompt is tokenized by one thread, and numpy is only imported, so neither needs a pool of them.
     variables = {**environment, "TOKENIZERS_PARALLELISM": "false", "OPENBLAS_NUM_THREADS": "1"}
     variables["PROMETHEUS_MULTIPROC_DIR"] = str(metrics)
+    # gRPC's core would write its notes past our log, and not in its format.
+    variables.setdefault("GRPC_VERBOSITY", "NONE")
     workers = []
     for index in range(state.workers):
         # A socket for each, as the kernel then spreads connections evenly.

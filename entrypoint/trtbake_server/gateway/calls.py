@@ -1,6 +1,6 @@
 """Read one generation's gRPC call in a task of its own, so that its responses gather while its client is served."""
 
-import asyncio
+from asyncio import Event, create_task, sleep
 from time import perf_counter
 from typing import Any
 
@@ -31,10 +31,10 @@ class Call:
         self.is_paused = False
         self._gathered: list[Any] = []
         self._gathering_since = 0.0
-        self._has_news, self._has_room = asyncio.Event(), asyncio.Event()
+        self._has_news, self._has_room = Event(), Event()
         # What to say if the call has ended without a last response.
         self._ending = ""
-        self.reading = asyncio.create_task(self._read())
+        self.reading = create_task(self._read())
 
     async def _read(self) -> None:
         ending = ENDED_EARLY
@@ -50,7 +50,7 @@ class Call:
                 elif count == MOST_GATHERED_RESPONSES:
                     await self._pause()
         except grpc.aio.AioRpcError as error:
-            ending = f"the call to Triton ended with {error.code().name}: {error.details()}"
+            ending = f"the call to Triton ended before the answer's end, with {error.code().name}: {error.details()}"
         finally:
             self._ending = ending
             self._has_news.set()
@@ -86,7 +86,7 @@ class Call:
             self._has_news.clear()
             await self._has_news.wait()
             if has_begun and not self._ending and (lag := perf_counter() - self._gathering_since) > BEHIND_SECONDS:
-                await asyncio.sleep(min(LAGS_TO_GATHER * lag, MOST_GATHERING_SECONDS))
+                await sleep(min(LAGS_TO_GATHER * lag, MOST_GATHERING_SECONDS))
         return step
 
     def abandon(self) -> None:

@@ -1,0 +1,49 @@
+"""What an operator sees of a real Triton that stands still."""
+
+import json
+from contextlib import contextmanager
+
+import requests
+
+from integration.server.probing import exit_code, processes_of, ranks_of
+from lab.containers import started
+from lab.services import wait_for
+
+TRACE = "0af7651916cd43dd8448eb211c80319c"
+
+
+@contextmanager
+def paused(processes):
+    for process in processes:
+        process.suspend()
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.resume()
+
+
+def test_probes_log_and_spans_of_an_engine_that_stands_still(docker, cpu_image):
+    # The container's own loopback has no collector, which must not keep it from serving or stopping.
+    variables = {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:4318", "TRTBAKE_LOG_FORMAT": "json"}
+    with started(docker, cpu_image, env=variables | {"TRTBAKE_STALL_SECONDS": "2"}) as served:
+        url = served.url(9000)
+        with paused(ranks_of(served)):
+            assert [requests.get(f"{url}/health/{kind}").status_code for kind in ("live", "ready")] == [503, 503]
+        wait_for(lambda: requests.get(f"{url}/health/live").ok, "Triton to answer again", 60)
+
+        asked = {"model": requests.get(f"{url}/v1/models").json()["data"][0]["id"], "prompt": "My secret is"}
+        headers = {"X-Request-Id": "mine", "traceparent": f"00-{TRACE}-b7ad6b7169203331-01"}
+        with paused([process for process in processes_of(served) if process.name().startswith("triton_python")]):
+            body = asked | {"max_tokens": 2, "stream": True}
+            reply = requests.post(f"{url}/v1/completions", json=body, headers=headers, stream=True)
+            wait_for(lambda: "have had no token" in requests.get(f"{url}/health/live").text, "liveness to fail", 60)
+        assert reply.text.startswith(": waiting\n\n") and reply.text.endswith("data: [DONE]\n\n")
+        wait_for(lambda: requests.get(f"{url}/health/live").ok, "the stall to end", 60)
+
+        served.container.stop(timeout=45)
+        assert exit_code(served) == 0
+        lines = [json.loads(line) for line in served.logs().splitlines()]
+        (line,) = [line for line in lines if line.get("request_id") == "mine"]
+        assert (line["status"], line["completion_tokens"], line["trace_id"]) == (200, 2, TRACE)
+        assert "secret" not in served.logs()
