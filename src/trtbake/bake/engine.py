@@ -11,10 +11,9 @@ from trtbake.bake.libraries import libraries_for
 from trtbake.cache import entry_path, exclusively, existing, publish
 from trtbake.compiler.executor import COMPILE_FORMAT, Executor, Step
 from trtbake.compiler.workspace import Workspace, platform_of
-from trtbake.errors import Refused, TrtbakeError
+from trtbake.errors import TrtbakeError
 from trtbake.files import json_text, make_world_readable, write_atomically
 from trtbake.plan.plan import Plan
-from trtbake.plan.rules import missing_parts
 from trtbake.progress import say, warn
 from trtbake_server.driver import Device
 
@@ -23,8 +22,7 @@ def preflight(plan: Plan, executor: Executor) -> tuple[Workspace, Sequence[Step]
     """All that can be refused before a byte of the weights is downloaded."""
     target = plan.target
     toolchain = target.toolchain
-    for lacking in missing_parts(target):
-        raise Refused(f"{target.recipe.source} has no {lacking}", "Add it, or name a complete model as `source`.")
+    staging.check_source(target)
     workspace = Workspace(executor, entry_path("work", plan.engine_key), gpu=toolchain.builds_on_gpu)
     write_atomically(workspace.folder / "job.json", json_text({"name": target.recipe.name}))
     devices = host.claim_gpus(plan, workspace) if toolchain.builds_on_gpu else []

@@ -3,11 +3,25 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Option
 
 from trtbake.errors import ProblemsFound, Refused
+
+if TYPE_CHECKING:
+    from trtbake.model.model import Model
+
+# What the chat template of a model that reasons has in it.
+THINKING_MARKS = ("<think>", "</think>", "[THINK]", "<|channel|>")
+
+
+def _thinks(model: "Model") -> bool:
+    from trtbake_server.chat_templates import template_sources
+
+    names = [name for name in model.snapshot.files if name.startswith(("config.json", "chat_template."))]
+    templates = template_sources(model.paths(names)["config.json"].parent)
+    return any(mark in str(template) for template in templates.values() for mark in THINKING_MARKS)
 
 
 def add(
@@ -41,5 +55,8 @@ def add(
             raise Refused(errors[0].reason, f"{errors[0].fix} That is your decision, so add the entry by hand.")
         say(f"As it stands, {errors[0].reason}. So the entry has {describe(change)}.")
         settings |= change
+    if loaded.recipes[name].settings.reasoning is None and _thinks(plans[0].target.model):
+        say("The model thinks before it answers. So the entry has `reasoning: separate`.")
+        settings["reasoning"] = "separate"
     edit.append(file, name, settings)
     print(name)

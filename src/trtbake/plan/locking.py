@@ -4,9 +4,8 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from trtbake.errors import TrtbakeError
-from trtbake.model.model import open_model
 from trtbake.model.snapshot import BadModel
-from trtbake.plan.resolve import base_images
+from trtbake.plan.resolve import base_images, model_of
 from trtbake.recipe import lock
 from trtbake.recipe.gpus import GPUS
 from trtbake.recipe.lock import Pins
@@ -31,7 +30,7 @@ def lock_entry(resolver: PinResolver, *, update: bool) -> list[TrtbakeError]:
 
     def model_and_calibration() -> None:
         # Whether a recipe calibrates does not depend on the GPU.
-        model = open_model(resolver.model(), recipe.folder)
+        model = model_of(resolver)
         target = Target(recipe, next(iter(GPUS.values())), model, toolchain_for(recipe))
         if asked := target.toolchain.calibration(target):
             attempt("calibration", lambda: resolver.calibration(asked))
