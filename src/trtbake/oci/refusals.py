@@ -8,12 +8,11 @@ from typing import Any
 
 import requests
 
+from trtbake.diagnostics.secrets import REDACTED, SHORTEST_SUSPECT
 from trtbake.errors import TrtbakeError
 from trtbake.oci.logins import Login
 
 LONGEST_REASON = 500
-# Hiding a shorter one would blot out ordinary words, and so give it away.
-SHORTEST_SECRET = 6
 # The specification's fields, then those of OAuth, Docker Hub's token service and Quay.
 REASON_FIELDS = ("code", "message", "detail", "error", "error_description", "details", "error_message")
 ABOUT_QUOTA = re.compile(r"quota|(upper|storage) limit", re.IGNORECASE)
@@ -35,8 +34,8 @@ class Refusal(TrtbakeError):
 
 def printable(text: str, secrets: Iterable[str] = ()) -> str:
     """A server's text as one short line, which can't steer a terminal or repeat a secret that it was sent."""
-    for secret in sorted((secret for secret in secrets if len(secret) >= SHORTEST_SECRET), key=len, reverse=True):
-        text = text.replace(secret, "***")
+    for secret in sorted((secret for secret in secrets if len(secret) >= SHORTEST_SUSPECT), key=len, reverse=True):
+        text = text.replace(secret, REDACTED)
     line = " ".join(text.split(maxsplit=LONGEST_REASON))[: LONGEST_REASON + 1]
     line = "".join(letter if letter.isprintable() else "?" for letter in line)
     return line if len(line) <= LONGEST_REASON else f"{line[:LONGEST_REASON]}..."

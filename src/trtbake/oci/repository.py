@@ -149,12 +149,14 @@ class Repository(Store):
 
     def _list_as_referrer(self, *documents: OciManifest) -> None:
         # The header OCI-Subject should tell, but some registries send it and have no referrers API.
-        listed = {item.digest for item in self._referrers_by_api(subject_of(documents[0]))}
+        subject, listed = subject_of(documents[0]), set()
+        with suppress(TrtbakeError):
+            listed = {item.digest for item in self._referrers_by_api(subject)}
         if unlisted := [document for document in documents if document.digest not in listed]:
             try:
                 super()._list_as_referrer(*unlisted)
             except (Withheld, Refusal) as error:
-                if isinstance(error, Refusal) and not self.find(referrers_tag(subject_of(documents[0]))):
+                if isinstance(error, Refusal) and not self.find(referrers_tag(subject)):
                     raise
                 fix = "This registry has no referrers API, so let its tags `sha256-*` be read and overwritten."
                 raise _ListIsFixed(error.reason, fix) from error
@@ -269,10 +271,7 @@ class Repository(Store):
         retrying(what, attempt)
 
     def write(self, media_type: str, content: bytes) -> Descriptor:
-        try:
-            return super().write(media_type, content)
-        except uploads.CutOff as cut:
-            return uploads.resend(cut, partial(super().write, media_type, content))
+        return uploads.alone(partial(super().write, media_type, content))
 
     def put_new_blob(self, content: Content, size: int | None, on_hashed: Callable[[RunningDigest], None]) -> None:
         """All bytes go in one PATCH, and an empty PUT names their digest."""

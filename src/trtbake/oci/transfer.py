@@ -11,7 +11,7 @@ from trtbake.files import size_text
 from trtbake.oci.formats import Descriptor, WrongDigest
 from trtbake.oci.options import USUAL_PARALLEL
 from trtbake.oci.store import RunningDigest, Store
-from trtbake.oci.uploads import CutOff, resend
+from trtbake.oci.uploads import CutOff, alone, resend
 
 T = TypeVar("T")
 Outcome = Literal["sent", "mounted", "there already"]
@@ -81,6 +81,7 @@ def in_parallel(action: Callable[[T], object], items: Iterable[T], parallel: int
 def send(blobs: Sequence[Blob], target: Store, parallel: int = USUAL_PARALLEL, *, quiet: bool = False) -> None:
     sizes: dict[Outcome, list[int]] = {"sent": [], "mounted": [], "there already": []}
     put_off: list[tuple[CutOff, Blob]] = []
+    held_back: list[Blob] = []
     total = sum(blob.expected_size for blob in blobs)
     with progress.transfer(f"Sending to {target}", total, quiet=quiet) as advance:
 
@@ -88,6 +89,10 @@ def send(blobs: Sequence[Blob], target: Store, parallel: int = USUAL_PARALLEL, *
             sizes[_send(blob, target, advance)].append(blob.expected_size)
 
         def send_or_put_off(blob: Blob) -> None:
+            # The others would each use up the registry's time limit too.
+            if any(cut.was_long for cut, _ in put_off):
+                held_back.append(blob)
+                return
             try:
                 send_one(blob)
             except CutOff as cut:
@@ -97,6 +102,8 @@ def send(blobs: Sequence[Blob], target: Store, parallel: int = USUAL_PARALLEL, *
         in_parallel(send_or_put_off, sorted(blobs, key=lambda blob: -blob.expected_size), parallel)
         for cut, blob in put_off:
             resend(cut, partial(send_one, blob))
+        for blob in held_back:
+            alone(partial(send_one, blob))
     if not quiet:
         counts = (f"{len(found)} {outcome} ({size_text(sum(found))})" for outcome, found in sizes.items() if found)
         progress.say(f"Blobs: {', '.join(counts)}")

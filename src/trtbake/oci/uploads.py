@@ -22,6 +22,7 @@ class CutOff(Exception):
     def __init__(self, what: str, reason: str, sent: int, seconds: float) -> None:
         super().__init__(reason)
         self.what, self.sent, self.seconds = what, sent, seconds
+        self.was_long = seconds >= LONG_SECONDS
 
 
 @contextmanager
@@ -46,6 +47,14 @@ def watched(what: str, content: Content) -> Iterator[Content]:
         raise CutOff(what, failure.args[0], sent, seconds) from failure
 
 
+def alone(upload: Callable[[], T]) -> T:
+    """For an upload that has no other beside it."""
+    try:
+        return upload()
+    except CutOff as cut:
+        return resend(cut, upload)
+
+
 def resend(cut: CutOff, upload: Callable[[], T]) -> T:
     """For the caller to run when its other uploads have ended."""
     attempts = Attempts(cut.what, replace(registry_policy(), give_up=lambda *_: _too_slow(cut, attempts.failed)))
@@ -55,7 +64,7 @@ def resend(cut: CutOff, upload: Callable[[], T]) -> T:
             return upload()
         except CutOff as again:
             cut = again
-            if cut.seconds >= LONG_SECONDS:
+            if cut.was_long:
                 raise _too_slow(cut, attempts.failed + 1) from again
 
 

@@ -113,7 +113,7 @@ def test_a_registrys_words_are_short_plain_and_without_secrets(guarded, name):
         return not sent or quirks.refusal(403, "DENIED", message)(handler)
 
     guarded.proxy.inject("GET /v2/team", echo, **ALWAYS)
-    with pytest.raises(TrtbakeError, match=r"DENIED: Bearer \*\*\* \*\*\* \*\*\* ::error::") as caught:
+    with pytest.raises(TrtbakeError, match=r"DENIED: Bearer (\[redacted\] ){3}::error::") as caught:
         resolve_digest(name)
     assert caught.value.reason.isprintable()
     assert len(caught.value.reason) < 600
@@ -170,6 +170,15 @@ def test_an_upload_that_is_cut_off_goes_again_alone(guarded, name, bundle, base,
     document = packed(bundle, base).send(repository := Repository(name, write=True))
     assert sorted(cut) == sorted(blob.size for blob in document.blobs if blob.size > MB)
     assert all(map(repository.has_blob, document.blobs))
+
+
+def test_after_a_cut_that_took_minutes_it_goes_before_any_other(guarded, name, bundle, base, monkeypatch):
+    monkeypatch.setattr(uploads, "LONG_SECONDS", 0)
+    quirks.ghcr_time_limit(guarded.proxy, MB, first=1)
+    document = packed(bundle, base, parallel=1).send(Repository(name, write=True))
+    cut, again, *_ = (request.path.partition("digest=")[2] for request in guarded.proxy.matching(UPLOAD))
+    assert cut == again
+    assert sorted(guarded.proxy.uploaded) == sorted(blob.digest for blob in document.blobs)
 
 
 @pytest.mark.parametrize(("long_seconds", "attempts"), [(0, 2), (300, 9)], ids=["after minutes", "at once"])
