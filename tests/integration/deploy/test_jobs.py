@@ -1,6 +1,7 @@
 """`build --executor kubernetes`. The tests report for the pods, as a kubelet would."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -50,6 +51,8 @@ def test_jobs_outlive_the_command_and_one_failure_hides_no_success(fleet, cluste
             second.kill()
     assert (second.returncode, out) == (1, "the image for the L4\n")
     assert "1 of 2 Jobs failed" in err and "the compiler's own words" in err
+    report = Path(err.split()[-1]).read_text()
+    assert all(part in report for part in ("the compiler's own words", '"gpu": "a100', "-job.log"))
     assert cluster.get("configmap", l4["metadata"]["ownerReferences"][0]["name"])["metadata"]["ownerReferences"]
     with fleet.start_jobs(cluster, "pair") as third:
         try:
