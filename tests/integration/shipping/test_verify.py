@@ -82,7 +82,8 @@ def test_noise_fails_and_a_base_model_skips_the_chat(project, apt_image):
     done = project.run("verify", "noise", "--json", expect=1)
     assert list(failures(done)) == ["answers"]
     report = Path(done.stderr.split()[-1]).read_text()
-    assert all(part in report for part in ("noise failed verification", "-plan.txt", "-server.txt", "READY"))
+    for part in ("failed verification", "-plan.txt", "-server.txt", "Running requests have"):
+        assert part in report
     skipped = [check for check in json.loads(done.stdout)["checks"] if check["status"] == "skipped"]
     assert [(check["name"], check["detail"]) for check in skipped] == [
         ("chat-ends", "a base model has no chat template")
