@@ -52,3 +52,16 @@ def test_a_refusal_by_the_probe_has_the_answers_that_were_remembered(project, en
     project.run("build", "m", expect=2)
     text = report_of(project.run("build", "m", expect=2))
     assert "has no flag --tokens_per_blok" in text and "usage:" in text and "help-task" not in text
+
+
+@pytest.mark.slow
+def test_buildkit_passes_on_what_its_stage_knew(project, apt_image, current_docker, hub):
+    hub.publish("org/tiny", tiny_model(project.folder / "tiny"))
+    hub.gated.add("org/tiny")
+    hub.corrupted.add("model.safetensors")
+    project.environment |= current_docker.environment
+    project.write({"m": {"source": "org/tiny", "gpu": "cpu", "base_image": apt_image}})
+    text = report_of(project.run("build", "m", "--executor=buildkit", expect=1, HF_TOKEN=GOOD_TOKEN))
+    for part in ("BuildKit could not build", "does not match its pinned hash", '"engine_key"', "-describe-answer.txt"):
+        assert part in text
+    assert GOOD_TOKEN not in text

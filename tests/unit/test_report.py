@@ -13,6 +13,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from lab.hub import GOOD_TOKEN
+from lab.tiny_model import tiny_model
 from lab.tools import CHECKOUT
 from standin import gpu
 from trtbake.diagnostics import report
@@ -126,6 +127,18 @@ def test_a_servers_whole_log_is_kept_whether_or_not_it_was_shown(act, quiet):
     )
     assert ("\n1th line\n" in said) != quiet
     assert "\n".join(f"{n}th line" for n in range(99)) + "\n99 and no newline" in named_report(said).read_text()
+
+
+def test_of_a_fleet_one_report_has_the_entries_that_failed(project, hub, tmp_path):
+    for name in ("first", "second"):
+        hub.publish(f"org/{name}", tiny_model(tmp_path / name))
+    hub.corrupted.add("config.json")
+    entries = {name: {"source": f"org/{name}", "gpu": "cpu"} for name in ("first", "absent", "second")}
+    said = project.write(entries).run("build", "--all", "--executor=local", expect=1).stderr
+    text = named_report(said).read_text()
+    assert re.findall(r"/(\w+)/\d+-failure", text) == ["first", "second"]
+    assert re.findall(r'"source": "org/(\w+)"', text) == ["first", "second"]
+    assert said.endswith("0 built, 3 failed\n")
 
 
 def test_a_log_too_long_to_attach_keeps_both_ends_and_stays_whole_on_disk(cache, monkeypatch):
