@@ -96,6 +96,16 @@ def test_a_refusal_is_reported_only_once_the_base_was_asked(act, project, cache)
     assert '"glibc"' in named_report(said).read_text()
 
 
+def test_so_is_that_of_a_later_entry_on_the_same_base(act):
+    said = act(
+        "from trtbake.compiler.workspace import journal, platform_of\n"
+        "for journal.entry in 'ab': platform_of(workspace.executor)\n"
+        "raise Refused('too old', 'Take another.')",
+        expect=2,
+    )
+    assert '"glibc"' in named_report(said).read_text()
+
+
 def test_a_report_that_cannot_be_written_hides_nothing(act, cache):
     cache.mkdir()
     (cache / "logs").touch()

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -49,6 +50,8 @@ def _catalogue(file: Path) -> Finding:
 def _docker() -> Finding:
     try:
         docker = Docker.connect()
+        with suppress(OSError):  # A cache that can't be written is a finding of its own.
+            docker.require_shared_folders()
     except TrtbakeError as error:
         return Finding("warning", "docker", error.reason, error.fix)
     builder = "with buildx" if docker.has_buildx else "without buildx, which is fine"

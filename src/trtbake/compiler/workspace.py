@@ -8,7 +8,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -162,4 +162,6 @@ def platform_of(executor: Executor) -> Platform:
         with scratch_folder() as folder:
             answer = Workspace(executor, Path(folder)).ask_once("describe", None)
         _platforms[place] = Platform.from_answer(executor.name, answer)
+    elif journal.entry not in journal.tried:
+        journal.keep("platform", asdict(_platforms[place]))  # It was asked for an earlier entry.
     return _platforms[place]
