@@ -63,6 +63,12 @@ def test_the_tokenizer_of_a_larger_model(tmp_path, rows, words):
     assert words in said(plan_folder(tiny_model(tmp_path, vocab_size=rows)), "error")
 
 
+def test_a_template_that_is_not_jinja_warns_unless_it_is_replaced(tmp_path):
+    (tiny_model(tmp_path) / "chat_template.jinja").write_text("{% for message in messages %}")
+    assert "not valid Jinja (line 1" in said(plan_folder(tmp_path), "warning")
+    assert plan_folder(tmp_path, chat_template="{{ messages[0].content }}").problems == ()
+
+
 def test_an_unchanged_tokenizer_is_parsed_once_and_a_damaged_note_is_made_again(model, cache, monkeypatch):
     calls, parse = [], tokens.stray_tokens
     monkeypatch.setattr(tokens, "stray_tokens", lambda *arguments: calls.append(1) or parse(*arguments))

@@ -28,6 +28,7 @@ class StrayTokens(BaseModel):
     automatic: list[str] = []
     # What it takes to tell which of them a chat is written with.
     template: str | None = None
+    template_defect: str | None = None
     special_tokens: dict[str, str] = {}
 
 
@@ -71,7 +72,10 @@ def _put_around_prompts(processor: Mapping[str, Any] | None) -> list[str]:
 
 def stray_tokens(paths: Mapping[str, Path], rows: int) -> StrayTokens:
     """It also refuses a file that the server could not read."""
-    from trtbake_server import chat_templates  # Jinja is slow to import, and this answer is remembered.
+    # Jinja is slow to import, and this answer is remembered.
+    from jinja2 import TemplateSyntaxError
+
+    from trtbake_server import chat_templates
 
     documents = {
         name: selection.parse_json(name, path.read_bytes()) for name, path in paths.items() if name.endswith(".json")
@@ -88,9 +92,13 @@ def stray_tokens(paths: Mapping[str, Path], rows: int) -> StrayTokens:
         ordinary = listed if isinstance(listed, dict) else {text: number for number, (text, _) in enumerate(listed)}
         automatic = _put_around_prompts(tokenizer.post_processor)
     folder = next(iter(paths.values())).parent
+    template = defect = None
     try:
-        template = chat_templates.template_sources(folder).get("default")
-    except (ValueError, LookupError, TypeError) as error:
+        template = str(chat_templates.template_sources(folder).get("default", ""))
+        chat_templates.sandbox().parse(template)
+    except TemplateSyntaxError as error:
+        defect = f"line {error.lineno}: {error.message}"
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise BadModel(f"the chat template can't be read ({error})", "Save it again, as UTF-8 text.") from None
     special = chat_templates.special_tokens(folder)
     if settings.add_bos_token and "bos_token" in special:
@@ -99,6 +107,7 @@ def stray_tokens(paths: Mapping[str, Path], rows: int) -> StrayTokens:
         last_ordinary=max((n for text, n in ordinary.items() if n >= rows and text not in added), default=None),
         added=[text for text, number in added.items() if number >= rows],
         automatic=[text for text in automatic if added.get(text, 0) >= rows],
-        template=template if isinstance(template, str) else None,
+        template=template,
+        template_defect=defect,
         special_tokens=special,
     )

@@ -13,7 +13,12 @@ CHATS = (("user",), ("user", "assistant", "user"), ("system", "user"))
 
 
 def token_problems(model: Model, own_template: str | None) -> Iterator[Problem]:
-    if not (stray := model.stray_tokens) or not (stray.last_ordinary or stray.added):
+    if not (stray := model.stray_tokens):
+        return
+    if stray.template_defect and not own_template:
+        reason = f"the model's chat template is not valid Jinja ({stray.template_defect}), so every chat would fail"
+        yield Problem("source", reason, "Correct it, or set `chat_template`.", severity="warning")
+    if not (stray.last_ordinary or stray.added):
         return
     beyond = f"beyond the model's `vocab_size` of {model.shape.vocabulary}"
     if stray.last_ordinary:
