@@ -74,6 +74,6 @@ def test_an_unchanged_tokenizer_is_parsed_once_and_a_damaged_note_is_made_again(
     monkeypatch.setattr(tokens, "stray_tokens", lambda *arguments: calls.append(1) or parse(*arguments))
     first = plan_folder(model).problems
     assert (plan_folder(model).problems, len(calls)) == (first, 1)
-    (note,) = (cache / "contents").iterdir()
-    note.write_bytes(note.read_bytes()[:-9] + bytes(9))
+    (note,) = [path for path in (cache / "hashes").iterdir() if "<pad>" in path.read_text()]
+    note.write_text(note.read_text().replace("<pad>", "<bad>"))
     assert (plan_folder(model).problems, len(calls)) == (first, 2)

@@ -1,40 +1,18 @@
 """Look into a model's weights and tokenizer, without downloading the weights."""
 
-import gzip
-import zlib
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
-from pydantic import BaseModel
-
-from trtbake.files import cache_root, fingerprint, write_atomically
+from trtbake.cache import read_note, write_note
 from trtbake.model import fetch, headers, selection, tokens
 from trtbake.model.snapshot import BadModel, Snapshot
 from trtbake.model.tokens import StrayTokens
 from trtbake.model.weights import Weights
 
-Note = TypeVar("Note", bound=BaseModel)
+# Raised when Weights or StrayTokens gets another field or meaning.
 NOTE_FORMAT = 1
-
-
-def _note_path(*key: object) -> Path:
-    return cache_root() / "contents" / fingerprint([NOTE_FORMAT, *key])
-
-
-def _recall(kind: type[Note], path: Path) -> Note | None:
-    """gzip has a checksum, so a damaged note counts as none."""
-    with suppress(OSError, EOFError, ValueError, zlib.error):
-        return kind.model_validate_json(gzip.decompress(path.read_bytes()))
-    return None
-
-
-def _remember(note: Note, path: Path) -> Note:
-    with suppress(OSError):
-        write_atomically(path, gzip.compress(note.model_dump_json().encode(), compresslevel=1))
-    return note
 
 
 def _weights_in(paths: Mapping[str, Path]) -> Weights | None:
@@ -66,21 +44,23 @@ class Source:
     def stray_tokens(self, rows: int) -> StrayTokens | None:
         """Remembered, since parsing a tokenizer takes longer than all the rest of a plan."""
         pinned = {name: file for name, file in self.snapshot.files.items() if selection.matches(name, tokens.FILES)}
-        identity = self.snapshot.commit or [file.digest or file.size for file in pinned.values()]
-        note = _note_path("tokens", self.snapshot.source, identity, list(pinned), rows)
-        if known := _recall(StrayTokens, note):
-            return known
-        paths = self.paths(pinned)
-        return _remember(tokens.stray_tokens(paths, rows), note) if paths else None
+        versions = {name: self.snapshot.commit or file.digest for name, file in pinned.items()}
+        subject = ["tokens", NOTE_FORMAT, self.snapshot.source, versions, rows]
+        if all(versions.values()) and (noted := read_note(subject)):
+            return StrayTokens.model_validate(noted)
+        if not (paths := self.paths(pinned)):
+            return None
+        write_note(subject, (stray := tokens.stray_tokens(paths, rows)).model_dump())
+        return stray
 
     def weights(self) -> Weights | None:
         snapshot = self.snapshot
         if self.folder:
             return _weights_in({name: self.folder / name for name in snapshot.files})
         shards = [name for name in snapshot.files if name.endswith(".safetensors")]
-        note = _note_path("weights", snapshot.source, snapshot.commit, shards)
-        if known := _recall(Weights, note):
-            return known
+        subject = ["weights", NOTE_FORMAT, snapshot.source, snapshot.commit, shards]
+        if noted := read_note(subject):
+            return Weights.model_validate_json(noted)
         if not shards or (index := self.paths(snapshot.files.keys() & {selection.INDEX})) is None:
             return None
         # A download that is incomplete or damaged says nothing about the model; a build makes it again.
@@ -90,5 +70,7 @@ class Source:
             return None
         from trtbake.model import hub_headers
 
-        files = hub_headers.tensors_of(snapshot, shards)
-        return _remember(Weights(files=files, index=_index_in(index)), note) if files else None
+        if not (files := hub_headers.tensors_of(snapshot, shards)):
+            return None
+        write_note(subject, (weights := Weights(files=files, index=_index_in(index))).model_dump_json())
+        return weights

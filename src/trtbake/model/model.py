@@ -75,7 +75,7 @@ def _paths(snapshot: Snapshot, folder: Path | None, names: Collection[str]) -> d
     return {name: folder / name for name in names} if folder else fetch.hub_files(snapshot, names)
 
 
-def open_model(snapshot: Snapshot, folder: Path | None, *, locked: bool = True) -> Model:
+def open_model(snapshot: Snapshot, folder: Path | None, *, locked: bool) -> Model:
     """A locked model keeps the Hub out of it, unless its config.json has to come from there anyway."""
     may_ask_hub = not folder and not (locked and fetch.cached_path(snapshot, "config.json").is_file())
     paths = _paths(snapshot, folder, [name for name in DESCRIBING_FILES if name in snapshot.files])
