@@ -11,6 +11,7 @@ from trtbake.errors import Refused
 from trtbake.image import render
 from trtbake.recipe import calibration, catalogue
 from trtbake.recipe.pinning import PinResolver
+from trtbake.serve.verify.text_checks import holds
 
 TEXTS = ["Well, it depends; really.", 'She said "één"']
 QUOTED = ('"Well, it depends; really."', '"She said ""één"""')
@@ -98,6 +99,10 @@ def test_a_check_holds_any_text_also_in_the_rendered_recipe(text):
     rendered = catalogue.from_text(Path("recipe.yaml"), render.image_files(PinResolver(recipe))["recipe.yaml"])
     for (check,) in (recipe.settings.checks, rendered.recipes["m"].settings.checks):
         assert (check.prompt, check.contains) == (text, text)
+
+
+def test_a_check_holds_however_its_accents_are_stored():
+    assert holds("un café", "cafe\u0301") and holds("un cafe\u0301", "café") and not holds("un cafe", "café")
 
 
 @pytest.mark.parametrize("text", ONE_LINE)

@@ -99,7 +99,7 @@ def _csv_rows(file: TextIO, column: str) -> Iterator[dict[str, str]]:
     # A header with an open quote goes on below, so it may have more columns than this line shows.
     delimiter = max(DELIMITERS if header.count('"') % 2 else NO_DELIMITER + DELIMITERS, key=header.count)
     file.seek(0)
-    lines, spaced = islice(file, above, None), f"{delimiter} " in header
+    lines, spaced = islice(file, above, None), header.count(f"{delimiter} ") == header.count(delimiter) > 0
     reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True), above + 1
     try:
         names = next(reader, [])

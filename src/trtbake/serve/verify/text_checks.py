@@ -1,5 +1,7 @@
 """Whether the server's text is right. No check compares two runs, as greedy runs on a GPU can differ."""
 
+import unicodedata
+
 from trtbake.serve.client import Answer, NoChatTemplate
 from trtbake.serve.verify.report import Failed, Skipped
 from trtbake.serve.verify.start import Running
@@ -36,6 +38,11 @@ def _quoted(text: str) -> str:
     return repr(text if len(text) <= 80 else f"{text[:77]}...")
 
 
+def holds(text: str, part: str) -> bool:
+    """An accent may be a character of its own in either, as in text that was copied on macOS."""
+    return part in text or unicodedata.normalize("NFC", part) in unicodedata.normalize("NFC", text)
+
+
 def answers(running: Running) -> str:
     if not (checks := running.manifest.checks):
         return _sane_by_default(running)
@@ -45,7 +52,7 @@ def answers(running: Running) -> str:
             answer = running.client.chat(prompt, _room(running, prompt, wanted, added=TEMPLATE_TOKENS))
         except NoChatTemplate:
             answer = running.client.complete(prompt, _room(running, prompt, wanted))
-        if check["contains"] not in answer.text:
+        if not holds(answer.text, check["contains"]):
             raise Failed(f"the answer to {_quoted(prompt)} lacks {check['contains']!r}: {_quoted(answer.text)}")
     return f"the model's `checks` hold ({len(checks)})"
 
