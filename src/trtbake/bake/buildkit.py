@@ -12,6 +12,7 @@ from pathlib import Path
 from trtbake.cache import scratch_folder
 from trtbake.errors import Refused, TrtbakeError
 from trtbake.image import render
+from trtbake.image.source import SOURCE_LABEL, source_url
 from trtbake.oci.docker import Docker
 from trtbake.plan.plan import Plan
 from trtbake.recipe.pinning import PinResolver
@@ -76,6 +77,7 @@ def build(plan: Plan, resolver: PinResolver, bases: list[str], reference: str, d
             f"--build-arg=GPU={target.gpu.name}",
         ]
         command += ["--allow=device"] if needs_gpu else []
+        command += [f"--label={SOURCE_LABEL}={url}"] if (url := source_url(target.recipe)) else []
         command += [f"--build-arg={name}" for name in PASSED_ON if os.environ.get(name)]
         for name, text in _secrets():
             Path(private, name).write_text(text)

@@ -51,8 +51,9 @@ def _pod(workload: Workload, choices: Choices, placement: Placement) -> YamlObje
     resources["limits"]["cpu"] = str(4 * workload.cores)
     resources["requests"] |= pods.gpu_limit(workload.gpus)
     container = {"name": CONTAINER, "ports": ports, "resources": resources}
-    # Knative sends its probes to the routed port, whichever they name.
-    pod = pods.serving_pod(workload, choices, placement, container=container, probed_port=routed)
+    # Only the gateway knows of a stalled engine, but Knative sends probes to the routed port, whichever they name.
+    probed = routed if choices.mode == Mode.KNATIVE else "openai"
+    pod = pods.serving_pod(workload, choices, placement, container=container, probed_port=probed)
     # KServe reads this to know the paths that a transformer or an inference graph must call.
     pod["containers"][0]["env"] += pods.variables({"PROTOCOL": "v2"})
     if choices.mode == Mode.KNATIVE and choices.any_node:

@@ -64,6 +64,15 @@ def test_kserve_takes_what_a_patch_of_a_runtime_gives(kserve, tmp_path):
     assert json.loads(taken.stdout)["spec"]["predictor"]["nodeSelector"] == {"pool": "large"}
 
 
+def test_applying_over_a_service_that_names_a_runtime_drops_its_model(kserve):
+    (service,) = documents(text := text_for("kserve", name="upgraded"))
+    model = {"modelFormat": {"name": "trtbake"}, "runtime": "upgraded"}
+    kserve.apply(json.dumps(service | {"spec": {"predictor": {"model": model}}}))
+    kserve.apply(text)
+    predictor = kserve.get("inferenceservice", "upgraded")["spec"]["predictor"]
+    assert "model" not in predictor and predictor["containers"][0]["name"] == "kserve-container"
+
+
 def test_kubectl_reads_a_patch_and_what_is_made_of_it_alike(cluster, tmp_path):
     def values_in(text):
         done = cluster.run("annotate", "--local", "--filename=-", "--output=json", "read=yes", given=text)

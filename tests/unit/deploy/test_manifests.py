@@ -129,11 +129,12 @@ def test_an_open_service_without_a_key_gets_a_warning(capsys):
 @pytest.mark.parametrize(
     ("choices", "port"), [({}, 8000), ({"api": Api.OPENAI}, 9000), ({"api_key_secret": "key"}, 9000)]
 )
-def test_kserve_routes_and_probes_the_chosen_api(mode, choices, port):
+def test_kserve_routes_the_chosen_api_and_probes_the_gateway_where_it_can(mode, choices, port):
     (container,) = predictor(mode=mode, **choices)["containers"]
     assert container["ports"][0]["containerPort"] == port
     assert len(container["ports"]) == (1 if mode == Mode.KNATIVE else 4)
-    assert {container[f"{kind}Probe"]["httpGet"]["port"] for kind in ("startup", "readiness", "liveness")} == {port}
+    probed = {container[f"{kind}Probe"]["httpGet"]["port"] for kind in ("startup", "readiness", "liveness")}
+    assert probed == {port if mode == Mode.KNATIVE else 9000}
 
 
 def test_knative_gets_no_field_that_it_refuses():

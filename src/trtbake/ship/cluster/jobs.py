@@ -11,6 +11,7 @@ from trtbake.deploy.placement import Placement
 from trtbake.deploy.workload import GIB, shared_memory_for
 from trtbake.errors import Refused
 from trtbake.files import fingerprint
+from trtbake.image.source import SOURCE_VARIABLE, source_url
 from trtbake.oci.reference import pinned
 from trtbake.plan.plan import Plan
 from trtbake.plan.resolve import base_images
@@ -84,6 +85,8 @@ def _container(plan: Plan, base: str, arguments: Sequence[str], choices: Cluster
         "PIP_CONSTRAINT": "",
         "PIP_NO_CACHE_DIR": "1",
         **({"DOCKER_CONFIG": LOGINS} if choices.registry_secret else {}),
+        # A Job has no checkout to learn this from.
+        **({SOURCE_VARIABLE: url} if (url := source_url(plan.target.recipe)) else {}),
     }
     requests = {
         "cpu": str(1 + gpus),
