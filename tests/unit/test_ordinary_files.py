@@ -9,9 +9,11 @@ from lab.tiny_model import tiny_model
 from trtbake.compiler.program.calibration import read_samples
 from trtbake.errors import Refused
 from trtbake.image import render
-from trtbake.recipe import calibration, catalogue
+from trtbake.recipe import calibration, catalogue, lock
 from trtbake.recipe.pinning import PinResolver
+from trtbake.serve.bench import result
 from trtbake.serve.verify.text_checks import holds
+from unit.deploy.test_bench_results import result as sample_result
 
 TEXTS = ["Well, it depends; really.", 'She said "één"']
 QUOTED = ('"Well, it depends; really."', '"She said ""één"""')
@@ -121,3 +123,11 @@ def test_a_number_with_french_spaces():
 def test_an_invisible_character_is_named_where_it_is_a_mistake(entry):
     with pytest.raises(Refused, match=r"\\u20.* holds a line break"):
         recipe_of(entry)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_lock_and_a_bench_result_that_powershell_saved_again(tmp_path, encoding):
+    pins = {"m": lock.Pins(images={"base:1": f"sha256:{'0' * 64}"})}
+    (tmp_path / "models.lock").write_text(lock.text_of(pins), encoding, newline="\r\n")
+    (tmp_path / "result.json").write_text(sample_result().model_dump_json(indent=2), encoding, newline="\r\n")
+    assert lock.read(tmp_path / "models.lock") == pins and result.read(tmp_path / "result.json") == sample_result()

@@ -68,8 +68,6 @@ def _read(file: Path) -> list[YamlObject]:
     parsed = document.parse_all(file, patch_text(file), _typed, _key_text)
     if parsed.problems:
         raise ProblemsFound(parsed.problems)
-    if parsed.characters > document.MAX_BYTES:
-        raise Refused(f"{file} expands to over 1 MB", "Remove the aliases of long values.")
     patches = [one for one in parsed.data if one is not None]
     for patch in patches or [None]:
         if not (isinstance(patch, dict) and isinstance(patch.get("kind"), str)):

@@ -5,6 +5,7 @@ such as `1234e56` is not a number.
 """
 
 import json
+import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -44,8 +45,6 @@ class ParsedYaml:
     data: Any = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
-    # Of all keys and values, with aliases written out.
-    characters: int = 0
 
     def location(self, keys: KeyPath) -> str:
         """`FILE:LINE` of a key, or of the nearest enclosing one that is written out."""
@@ -94,7 +93,7 @@ def parse(path: Path, text: str) -> ParsedYaml:
 def parse_all(path: Path, text: str, typed: Callable[[str], Any], key_text: Callable[[Any], str]) -> ParsedYaml:
     """A list of documents, which share the limits. `typed` reads an unquoted scalar, or raises ValueError."""
     document = ParsedYaml(path)
-    flattener = _Flattener(document, typed, key_text)
+    flattener = _Flattener(document, typed, key_text, characters_left=MAX_BYTES)
     with _reader(path, text) as reader:
         document.data = [flattener.value(root, (), depth=0) for root in reader.compose_all(text)]
     return document
@@ -126,7 +125,7 @@ def _reader(path: Path, text: str) -> Iterator[YAML]:
             f"is not valid YAML: {' '.join(filter(None, (error.context, error.problem)))}",
             "Indent with plain spaces, put a space after each colon, and quote values that hold `: ` or `#`.",
         ) from None
-    except YAMLError as error:
+    except (YAMLError, ValueError, OverflowError) as error:  # The last two are for an escape that is no character.
         reason = f"is not valid YAML: {str(error).splitlines()[0]}"
         raise refuse_file(path, reason, "Remove the character, and save the file as UTF-8.") from None
     except RecursionError:
@@ -146,6 +145,8 @@ class _Flattener:
     document: ParsedYaml
     typed: Callable[[str], Any]
     key_text: Callable[[Any], str]
+    # A catalogue has no such limit, as each of many entries may name one long chat template.
+    characters_left: float = math.inf
     values_seen: int = 0
 
     def value(self, node: Node, keys: KeyPath, depth: int) -> Any:
@@ -161,7 +162,9 @@ class _Flattener:
         return [self.value(item, (*keys, index), depth + 1) for index, item in enumerate(node.value)]
 
     def scalar(self, node: ScalarNode, keys: KeyPath) -> Any:
-        self.document.characters += len(node.value)
+        self.characters_left -= len(node.value)
+        if self.characters_left < 0:
+            raise refuse_file(self.document.path, "expands to over 1 MB", "Remove the aliases of long values.")
         if node.style == '"':
             # JSON writes an emoji as two escapes, which the YAML reader leaves apart. Once is enough for an alias.
             node.value, node.style = json.loads(json.dumps(node.value)), "'"

@@ -67,8 +67,8 @@ def test_kserve_takes_what_a_patch_of_a_runtime_gives(kserve, tmp_path):
 def test_applying_over_a_service_that_names_a_runtime_drops_its_model(kserve):
     (service,) = documents(text := text_for("kserve", name="upgraded"))
     model = {"modelFormat": {"name": "trtbake"}, "runtime": "upgraded"}
-    kserve.apply(json.dumps(service | {"spec": {"predictor": {"model": model}}}))
-    kserve.apply(text)
+    for version in (json.dumps(service | {"spec": {"predictor": {"model": model}}}), text):
+        kserve.run("apply", "--filename=-", given=version)
     predictor = kserve.get("inferenceservice", "upgraded")["spec"]["predictor"]
     assert "model" not in predictor and predictor["containers"][0]["name"] == "kserve-container"
 

@@ -94,6 +94,7 @@ def aliases(levels):
         ("spec: {}\nspec: {}", "patch.yaml:3: spec: appears twice"),
         ("spec:\n  replicas: .inf", "patch.yaml:3: spec.replicas: `.inf` is a number"),
         ("spec:\n\treplicas: 1", "patch.yaml:3: is not valid YAML: this line is indented with a tab"),
+        (r'name: "\U00110000"', "is not valid YAML"),
         ("name: café", "patch.yaml:2: is not utf-8 text"),
     ],
     ids=lambda value: value[:20],
