@@ -3,6 +3,8 @@
 import os
 import time
 
+import pytest
+
 from trtbake.diagnostics import report
 from trtbake.diagnostics.journal import journal, logs_folder
 from trtbake.failures import record_failure
@@ -10,15 +12,20 @@ from trtbake.failures import record_failure
 STARTED = time.time()
 
 
-def pytest_terminal_summary(terminalreporter, exitstatus):
-    if not os.environ.get("TRTBAKE_TEST_GPU"):
-        return
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_sessionfinish(session, exitstatus):
+    """Around pytest's own summary, so that the path is the last line."""
+    yield
+    if os.environ.get("TRTBAKE_TEST_GPU"):
+        _write_report(session.config.pluginmanager.get_plugin("terminalreporter"), exitstatus)
+
+
+def _write_report(terminalreporter, exitstatus):
     kinds = ("failed", "error", "skipped", "passed")
     results = [(kind, one) for kind in kinds for one in terminalreporter.getreports(kind)]
     lines = [f"pytest ended with status {int(exitstatus)}", *(f"{kind} {one.nodeid}" for kind, one in results)]
     lines += [f"\n--- {one.nodeid}\n{one.longreprtext}" for kind, one in results if kind != "passed"]
     try:
-        # By the folder's change, which is enough since each command makes its own.
         commands = sorted(run for run in logs_folder().glob("*/") if run.stat().st_mtime >= STARTED)
         if exitstatus:
             record_failure("\n".join(lines))

@@ -238,4 +238,5 @@ def test_the_issue_form_requires_the_report():
 def test_the_gpu_tests_end_with_a_report(cache, tmp_path):
     variables = {**os.environ, "LD_LIBRARY_PATH": str(gpu.install(tmp_path / "driver", []))}
     done = subprocess.run([CHECKOUT / "tests/gpu/run", "-k", "first"], env=variables, capture_output=True, text=True)
-    assert "skipped tests/gpu/test_real_engine.py::test_the_first_command" in named_report(done.stdout).read_text()
+    last = done.stdout.splitlines()[-1]
+    assert "skipped tests/gpu/test_real_engine.py::test_the_first_command" in named_report(last).read_text()
