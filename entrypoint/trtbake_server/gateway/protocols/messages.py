@@ -11,7 +11,13 @@ from trtbake_server.gateway.preparing import PreparedRequest, RequestPreparer
 from trtbake_server.gateway.protocols.messages_request import MessageRequest
 from trtbake_server.gateway.protocols.writer import Block, BlockWriter, Writer, compact
 
-ERROR_KINDS = {401: "authentication_error", 404: "not_found_error", 429: "rate_limit_error", 503: "overloaded_error"}
+ERROR_KINDS = {
+    401: "authentication_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+}
 STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}
 # A delta's type, and the name of its text.
 DELTAS = {
