@@ -26,6 +26,7 @@ IGNORED = {
     *("user", "user_profile_id", "workspace_id", "safety_identifier", "metadata", "client_metadata", "request_id"),
     *("store", "service_tier", "speed", "priority", "inference_geo", "prediction", "max_tool_calls", "stream_options"),
     *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "cache_control"),
+    *("billing_policy", "diagnostics", "storage_routing"),
 }
 # A parameter that isn't implemented may have a value that asks for nothing. That is an empty one, except for these.
 NEUTRAL: dict[str, tuple[Any, ...]] = {
@@ -93,15 +94,18 @@ class Part(BaseModel):
 
 
 class PromptPart(Part):
-    """Takes at least a token of the prompt, so a request with too many is refused before all are read."""
+    """Takes up some of the prompt, so a request with too many is refused before all are read."""
+
+    # Its text, and what sets it apart from the next.
+    least_tokens: ClassVar[int] = 2
 
     @model_validator(mode="before")
     @classmethod
     def _counted(cls, data: Any, info: ValidationInfo) -> Any:
-        assert info.context
-        info.context["parts"] += 1
-        if info.context["parts"] > info.context["limit"]:
-            raise too_long(f"at least {info.context['parts']}", info.context["limit"], info.context["param"])
+        count: Any = info.context
+        count["tokens"] += cls.least_tokens
+        if count["tokens"] > count["limit"]:
+            raise too_long(f"at least {count['tokens']}", count["limit"], count["param"])
         return data
 
 
@@ -161,7 +165,7 @@ def parse(kind: type[Kind], body: bytes, prompt_limit: int) -> Kind:
     if not isinstance(data, dict):
         raise ApiError('The body must be a JSON object, such as {"model": ...}.', code="invalid_json")
     try:
-        request = kind.model_validate(data, context={"parts": 0, "limit": prompt_limit, "param": kind.prompt_field})
+        request = kind.model_validate(data, context={"tokens": 0, "limit": prompt_limit, "param": kind.prompt_field})
     except ValidationError as error:
         raise _first_fault(error) from None
     for name, value in (request.model_extra or {}).items():

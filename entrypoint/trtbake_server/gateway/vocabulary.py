@@ -1,6 +1,8 @@
 """The model's tokenizer, chat template, end tokens and sampling defaults, from the image's tokenizer folder."""
 
+import re
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,9 @@ SAMPLING_KEYS = ("temperature", "top_p", "top_k", "repetition_penalty")
 SLICE_CHARACTERS = 16_384
 # More than a cut between two slices can add to their count.
 TOKENS_OF_A_CUT = 32
+WORD_START = re.compile(" [0-9A-Za-z]")
+# Vocabularies have their own signs for a space, and the word itself may be in the next token.
+WORD_START_IN_TOKEN = re.compile("[ Ġ▁](?:[0-9A-Za-z]|$)")
 
 
 def too_long(count: int | str, limit: int, param: str) -> ApiError:
@@ -50,7 +55,9 @@ class Vocabulary:
         self.template = ChatTemplate(folder, special)
         self.dialect = dialect_of(self.template.tool_source)
         self.size: int = config.get("vocab_size") or self.tokenizer.get_vocab_size()
-        self._longest_token = max(map(len, self.tokenizer.get_vocab()))
+        names = self.tokenizer.get_vocab()
+        self._longest_token = max(map(len, names))
+        self._most_words = max(1, *map(len, map(WORD_START_IN_TOKEN.findall, names)))
         self._bos = self._bos_of_prompts(special.get("bos_token"), settings.get("add_bos_token"))
         # The tokenizer's own comes first, since guided decoding can end with no other.
         ends = [self.tokenizer.token_to_id(special.get("eos_token", "")), self._end_of_turn()]
@@ -102,14 +109,19 @@ class Vocabulary:
         text, counted, tokens = "", 0, 0
         for part in parts:
             text += part
-            if (fewest := len(text) // self._longest_token) > limit and len(text) > SLICE_CHARACTERS:
-                raise too_long(f"at least {fewest}", limit, param)
+            if len(part) > SLICE_CHARACTERS and self._plainly_exceeds(part, limit):
+                raise too_long(f"more than {limit}", limit, param)
             while len(text) > limit and len(text) - counted > SLICE_CHARACTERS:
                 tokens += len(self.encode(text[counted : counted + SLICE_CHARACTERS])) - TOKENS_OF_A_CUT
                 counted += SLICE_CHARACTERS
                 if tokens > limit:
                     raise too_long(f"at least {tokens}", limit, param)
         return text
+
+    def _plainly_exceeds(self, text: str, limit: int) -> bool:
+        """By its length or its words. With a long context, even to tokenize as much as fits takes a while."""
+        further_words = islice(WORD_START.finditer(text), limit * self._most_words, None)
+        return len(text) > limit * self._longest_token or any(further_words)
 
     def known(self, tokens: Sequence[int], param: str) -> Sequence[int]:
         if tokens and not 0 <= min(tokens) <= max(tokens) < self.size:

@@ -164,6 +164,12 @@ def test_a_named_tool_gets_its_arguments_guided_in_both_new_protocols(thinker):
     assert (reply["output"][0]["arguments"], allowed(thinker, "{}")) == ('{"city": "Oslo"}', [False])
 
 
+def test_anthropics_tool_runner_goes_on_without_a_stored_thread(thinker):
+    client = Messages(thinker.url, "model", stream=False).anthropic()
+    runner = client.beta.messages.tool_runner(model="model", max_tokens=9, messages=HI, tools=[])
+    assert runner.until_done().content[0].text == "Hello"
+
+
 def test_errors_under_messages_have_anthropics_form(folder):
     with gateway(folder, settings={"api_key": "secret"}) as api:
         body = {"model": "other", "messages": HI}

@@ -83,6 +83,12 @@ def test_a_continuation_keeps_its_first_space_and_no_piece_has_half_a_character(
     assert "".join(decoded(pair[0], tokens[:-1], continues_text=True)).rstrip("\ufffd") == " name 你好"
 
 
+@pytest.mark.parametrize("phrase", [TEXT, "a b ", "the ", " 1", " " * 40 + "x", "=" * 99, "\n \n"])
+def test_a_long_text_that_just_fits_is_never_refused_early(pair, phrase):
+    text = phrase * (50_000 // len(phrase))
+    assert pair[0].join_within([text], len(pair[0].encode(text)), "prompt") == text
+
+
 def edit_settings(folder, **changes):
     path = folder / "tokenizer_config.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))

@@ -41,7 +41,9 @@ def count_tokens(preparer: RequestPreparer, body: bytes) -> dict[str, Any]:
 
 def error_body(error: ApiError) -> str:
     kind = ERROR_KINDS.get(error.status, "api_error" if error.status >= 500 else "invalid_request_error")
-    return compact({"type": "error", "error": {"type": kind, "message": str(error)}})
+    # At this code, Anthropic's tool runner stops asking the server to keep the conversation, and sends it whole.
+    more = {"details": {"error_code": "thread_unsupported_request"}} if error.param == "thread" else {}
+    return compact({"type": "error", "error": {"type": kind, "message": str(error), **more}})
 
 
 class MessageWriter(BlockWriter):

@@ -20,6 +20,8 @@ from trtbake_server.gateway.schema import Effort, Items, JoinedText, Part, Promp
 
 
 class TextBlock(PromptPart):
+    least_tokens = 1
+
     type: Literal["text"]
     text: str
 
@@ -55,6 +57,8 @@ class ResultBlock(PromptPart):
 
 
 class Turn(PromptPart):
+    least_tokens = 1
+
     role: Literal["system", "user", "assistant"]
     content: Annotated[
         Items[Annotated[TextBlock | ThinkingBlock | CallBlock | ResultBlock, Field(discriminator="type")]],
