@@ -40,6 +40,8 @@ class Guide:
     definition: Any
     # The field that asked for it.
     param: str
+    # The request's own schemas that this one is made of.
+    parts: Sequence["Guide"] = ()
 
 
 @dataclass(frozen=True)

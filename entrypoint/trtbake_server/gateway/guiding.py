@@ -15,15 +15,23 @@ CALLS_OR_ANSWER = (
 def forced_call(tools: Tools) -> Guide:
     """The arguments of the chosen tool, or else one call or a list of them."""
     if tools.chosen:
-        return Guide("json_schema", tools.parameters[tools.chosen], "tool_choice")
-    return Guide("json_schema", _calls(tools) if tools.several else _calls(tools)["items"], "tool_choice")
+        return Guide("json_schema", tools.parameters[tools.chosen], "tool_choice", _parts(tools))
+    return Guide(
+        "json_schema", _calls(tools) if tools.several else _calls(tools)["items"], "tool_choice", _parts(tools)
+    )
 
 
 def calls_or_answer(tools: Tools, answer: Guide) -> Guide:
     if answer.kind != "json_schema":
         raise unsupported(answer.param, 'it would rule out tool calls. Set `tool_choice` to "none".')
     calls = _object(tool_calls=_calls(tools) | ({} if tools.several else {"maxItems": 1}))
-    return Guide("json_schema", {"anyOf": [calls, _nested(answer.definition, "answer")]}, answer.param)
+    either = {"anyOf": [calls, _nested(answer.definition, "answer")]}
+    return Guide("json_schema", either, answer.param, [answer, *_parts(tools)])
+
+
+def _parts(tools: Tools) -> list[Guide]:
+    used = {name: schema for name, schema in tools.parameters.items() if tools.chosen in (None, name)}
+    return [Guide("json_schema", schema, f"tools.{name[:200]}") for name, schema in used.items()]
 
 
 def _calls(tools: Tools) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from trtbake_server.gateway.conversation import Conversation, Guide
 from trtbake_server.gateway.decoding import Pieces
 from trtbake_server.gateway.engine import TritonModel
 from trtbake_server.gateway.errors import ApiError, invalid, unsupported
-from trtbake_server.gateway.generation import Generation
+from trtbake_server.gateway.generation import Generation, Setting
 from trtbake_server.gateway.guides.settings import guide_settings
 from trtbake_server.gateway.parsing.dialects import FAMILIES
 from trtbake_server.gateway.parsing.parser import Expected
@@ -140,6 +140,15 @@ class RequestPreparer:
             raise too_long(len(tokens), self.manifest.max_prompt_tokens, request.prompt_field)
         return tokens
 
+    def _guide_settings(self, guide: Guide) -> dict[str, Setting]:
+        try:
+            return guide_settings(guide.kind, guide.definition, param=guide.param, manifest=self.manifest)
+        except ApiError:
+            # A fault is easier to find by its place in the schema that the client wrote.
+            for part in guide.parts if self.manifest.guided_decoding else ():
+                self._guide_settings(part)
+            raise
+
     def _prepared(
         self,
         request: Request,
@@ -150,9 +159,7 @@ class RequestPreparer:
         continues_text: bool,
     ) -> PreparedRequest:
         sampling = Sampling(request, self.manifest, self.vocabulary, self.engine.tensors, self._default_max_tokens)
-        guided = (
-            guide_settings(guide.kind, guide.definition, param=guide.param, manifest=self.manifest) if guide else {}
-        )
+        guided = self._guide_settings(guide) if guide else {}
         visible = self.vocabulary.special_texts
         if request.skip_special_tokens:
             marks = ((self.vocabulary.tokenizer.token_to_id(mark), mark) for mark in expected.marks)
