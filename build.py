@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parent
@@ -57,7 +58,9 @@ def is_whole(environment: Path) -> bool:
     if (new_content := content(environment)) != old_content and old_stamp:
         print(f"warning: {environment} is damaged, so it is made again", file=sys.stderr)
         return False
-    ready.write_text(f"{new_stamp} {new_content}")
+    # On a full disk `cache prune` must still start.
+    with suppress(OSError):
+        ready.write_text(f"{new_stamp} {new_content}")
     return True
 
 

@@ -53,10 +53,21 @@ def alone_in(folder: Path) -> Iterator[None]:
     """One process at a time, with no file left in the folder."""
     handle = os.open(folder, os.O_RDONLY)
     try:
-        fcntl.flock(handle, fcntl.LOCK_EX)
+        with _if_locks_exist():
+            fcntl.flock(handle, fcntl.LOCK_EX)
         yield
     finally:
         os.close(handle)
+
+
+@contextmanager
+def _if_locks_exist() -> Iterator[None]:
+    """Some cluster file systems are mounted without them, and one command at a time must work there too."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
 
 
 def json_text(data: object) -> str:
@@ -124,7 +135,8 @@ def unheld(entry: Path) -> Iterator[None]:
 
 def _lock_byte_of(entry: Path, operation: int) -> None:
     """Each entry has one byte of one file, since a file for each would use up the descriptors of a large build."""
-    fcntl.lockf(_holds_file(cache_root()), operation, 1, int(fingerprint(entry.parts[-2:])[:12], 16))
+    with _if_locks_exist():
+        fcntl.lockf(_holds_file(cache_root()), operation, 1, int(fingerprint(entry.parts[-2:])[:12], 16))
 
 
 @cache

@@ -11,6 +11,7 @@ from lab.tiny_model import tiny_model
 from trtbake.cli.app import app
 from trtbake.plan import locking
 from trtbake.recipe import lock
+from trtbake.ship.build_command import BuildCommand
 
 BASE = f"example.com/base:1@sha256:{'0' * 64}"
 NAMES = ["a", "b", "c", "d"]
@@ -46,29 +47,32 @@ def test_two_commands_that_pin_other_parts_of_one_entry_keep_both(tmp_path, cach
 
 
 @pytest.fixture
-def run_lock(project, monkeypatch):
+def run_on_many(project, monkeypatch):
     """In this process, on a catalogue of 40, with a clock that moves only while the lock is written."""
-    tiny_model(project.folder / "tiny", weights=False)
+    tiny_model(project.folder / "tiny", num_hidden_layers=1)
     project.write({f"m{n:02}": {"source": "./tiny"} for n in range(40)}, defaults={"gpu": "l4", "base_image": BASE})
     writes, write = [], lock.write_atomically
     monkeypatch.setattr(lock, "write_atomically", lambda *given: writes.append(write(*given)))
     monkeypatch.setattr(time, "monotonic", lambda: len(writes))
 
-    def run():
+    def run(*arguments):
         with pytest.raises(SystemExit) as ending:
-            app(["-f", str(project.folder / "models.yaml"), "lock"])
+            app(["-f", str(project.folder / "models.yaml"), *arguments])
         return ending.value.code, len(writes)
 
     return run
 
 
-def test_the_lock_is_not_rewritten_for_each_entry(project, run_lock):
-    assert run_lock() == (0, 2)
+@pytest.mark.parametrize("command", [["lock"], ["build", "--all", "--executor=local"]])
+def test_the_lock_is_not_rewritten_for_each_entry(project, run_on_many, monkeypatch, command):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{project.folder}/none")
+    monkeypatch.setattr(BuildCommand, "_build", lambda *_: "an image")
+    assert run_on_many(*command) == (0, 2)
     assert len(project.lock["models"]) == 40
-    assert run_lock() == (0, 2)
+    assert run_on_many(*command) == (0, 2)
 
 
-def test_an_interrupted_lock_keeps_what_it_had_resolved(project, run_lock, monkeypatch):
+def test_an_interrupted_lock_keeps_what_it_had_resolved(project, run_on_many, monkeypatch):
     lock_entry = locking.lock_entry
 
     def interrupted(resolver, **options):
@@ -77,5 +81,5 @@ def test_an_interrupted_lock_keeps_what_it_had_resolved(project, run_lock, monke
         return lock_entry(resolver, **options)
 
     monkeypatch.setattr(locking, "lock_entry", interrupted)
-    assert run_lock()[0] == 130
+    assert run_on_many("lock")[0] == 130
     assert len(project.lock["models"]) == 25

@@ -78,3 +78,12 @@ def test_an_entry_that_fails_half_way_never_appears(cache):
         get_or_make("engines", "key", fail)
     assert "the disk is full" in str(explained(raised.value))
     assert existing("engines", "key") is None
+
+
+def test_a_file_system_without_locks_is_no_obstacle(cache, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr("fcntl.lockf", refuse)
+    with scratch_folder() as folder:
+        assert Path(folder).is_dir()
