@@ -94,6 +94,12 @@ def _unsealed_engine_damage(path: Path) -> str | None:
                 json.loads(file.read_bytes())
             except ValueError:
                 return f"{name} is not JSON"
+    # Finishing an entry set the modes of its folders, so in one that is no copy, their ctime tells when that was.
+    folder = (path / "engine").stat()
+    if folder.st_mtime_ns < folder.st_ctime_ns >= (path / "entry.json").stat().st_mtime_ns:
+        for file in files:
+            if folder.st_ctime_ns < (status := file.stat()).st_mtime_ns <= status.st_ctime_ns:
+                return f"{file.relative_to(path)} was written to after it was compiled"
     return None
 
 

@@ -3,7 +3,9 @@
 import io
 import os
 import shutil
+import subprocess
 import tempfile
+import time
 from contextlib import redirect_stderr
 from pathlib import Path
 from random import Random
@@ -98,15 +100,31 @@ def test_a_cache_that_ci_restored_is_used_as_it_is(built, tmp_path, monkeypatch)
     assert COMPILING not in said
 
 
-@pytest.mark.parametrize("emptied", [None, "entry.json", "engine/model.bin"])
-def test_an_engine_of_the_last_release_is_sealed_unless_it_is_plainly_damaged(built, emptied):
+def copy_without_times(entry):
+    original = entry.rename(entry.with_name("original"))
+    subprocess.run(["cp", "-r", original, entry], check=True)
+    shutil.rmtree(original)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda entry: None, None),
+        (copy_without_times, None),
+        (lambda entry: os.truncate(entry / "entry.json", 0), "entry.json is missing or empty"),
+        (lambda entry: os.truncate(entry / "engine/model.bin", 99), "model.bin was written to after it was compiled"),
+    ],
+)
+def test_an_engine_of_the_last_release_is_sealed_unless_it_is_plainly_damaged(built, change, reason):
     (entry,) = built.cache.glob("engines/*")
     (entry / SEAL).unlink()
-    if emptied:
-        (entry / emptied).write_bytes(b"")
+    # That release set every mode, even one that was right. The file system's clock may tick only every few ms.
+    (entry / "engine").chmod(0o755)
+    time.sleep(0.02)
+    change(entry)
     images, said = built.build()
     assert images == built.images
-    assert (COMPILING in said) == (f"{emptied} is missing or empty" in said) == bool(emptied)
+    assert (COMPILING in said) == bool(reason and reason in said) == bool(reason)
     assert (entry / SEAL).exists()
 
 
