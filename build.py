@@ -50,12 +50,15 @@ def content(environment: Path) -> str:
 
 def is_whole(environment: Path) -> bool:
     """`ready` holds the last stamp and the content's hash. The first release left it empty."""
-    if not (ready := environment / "ready").exists():
+    ready = environment / "ready"
+    if not ready.exists():
         return False
     old_stamp, _, old_content = ready.read_text(errors="replace").partition(" ")
-    if (new_stamp := stamp(environment)) == old_stamp:
+    new_stamp = stamp(environment)
+    if new_stamp == old_stamp:
         return True
-    if (new_content := content(environment)) != old_content and old_stamp:
+    new_content = content(environment)
+    if old_stamp and new_content != old_content:
         print(f"warning: {environment} is damaged, so it is made again", file=sys.stderr)
         return False
     # On a full disk `cache prune` must still start.

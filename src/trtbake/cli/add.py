@@ -12,16 +12,14 @@ from trtbake.errors import ProblemsFound, Refused
 if TYPE_CHECKING:
     from trtbake.model.model import Model
 
-# What the chat template of a model that reasons has in it.
-THINKING_MARKS = ("<think>", "</think>", "[THINK]", "<|channel|>")
-
 
 def _thinks(model: "Model") -> bool:
     from trtbake_server.chat_templates import template_sources
+    from trtbake_server.gateway.parsing.dialects import dialect_of
 
     names = [name for name in model.snapshot.files if name.startswith(("config.json", "chat_template."))]
     templates = template_sources(model.paths(names)["config.json"].parent)
-    return any(mark in str(template) for template in templates.values() for mark in THINKING_MARKS)
+    return any(dialect_of(str(template)).thinks for template in templates.values())
 
 
 def add(

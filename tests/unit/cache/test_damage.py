@@ -17,6 +17,7 @@ from trtbake.cache import SEAL, digests, get_or_make, pruning
 from trtbake.compiler.executor import ENTRY_DIR, Step
 from trtbake.compiler.local import LocalExecutor
 from trtbake.compiler.workspace import Workspace
+from trtbake.plan.parts import PARTS
 from unit.cache.workshop import Workshop, flipped, overwrite
 
 SEED = 1
@@ -73,6 +74,12 @@ def test_the_next_build_ends_with_the_right_image(built, pattern, damage):
     # A note may never be asked for again, and an entry without its seal passes for one of the last release.
     if kind != "hashes" and (damage, file.name) != ("removed", SEAL):
         assert f"{kind}/{key[:12]} in the cache is damaged" in said
+
+
+def test_no_seal_is_in_a_part_that_an_image_gets(built):
+    bundle = built.workshop.bundle()
+    assert [path.relative_to(bundle) for path in bundle.rglob(f"*{SEAL}*")] == [Path(SEAL)]
+    assert SEAL not in PARTS
 
 
 def test_a_repeated_build_reads_no_large_file_and_compiles_nothing(built, monkeypatch):
