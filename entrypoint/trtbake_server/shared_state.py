@@ -18,7 +18,7 @@ class Figure(IntEnum):
 
     HAS_SEEN_MODEL = 0
     LOAD = 1
-    # Triton's responses since the start.
+    # Triton's responses since the start, other than errors.
     RESPONSES = 2
     # Generations without a first response.
     WAITING = 3

@@ -25,6 +25,7 @@ def engine_failure(reason: str) -> ApiError:
 class Call:
     def __init__(self, asked: Generation, stream: Any, reader: ResponseReader) -> None:
         self.asked, self._stream, self._reader = asked, stream, reader
+        # Errors don't count: a Triton whose backend hangs may still refuse each new request.
         self.responses = 0
         self.is_abandoned = False
         # Whether the engine waits for the client, and not the other way round.
@@ -37,10 +38,11 @@ class Call:
         self.reading = create_task(self._read())
 
     async def _read(self) -> None:
-        ending = ENDED_EARLY
+        ending, has_failed = ENDED_EARLY, False
         try:
             async for response in self._stream:
-                self.responses += 1
+                has_failed = has_failed or bool(response.error_message)
+                self.responses += not has_failed
                 if self.is_abandoned:
                     continue
                 self._gathered.append(response)

@@ -34,16 +34,17 @@ def test_probes_log_and_spans_of_an_engine_that_stands_still(docker, cpu_image):
 
         asked = {"model": requests.get(f"{url}/v1/models").json()["data"][0]["id"], "prompt": "My secret is"}
         headers = {"X-Request-Id": "mine", "traceparent": f"00-{TRACE}-b7ad6b7169203331-01"}
-        with paused([process for process in processes_of(served) if process.name().startswith("triton_python")]):
-            body = asked | {"max_tokens": 2, "stream": True}
-            reply = requests.post(f"{url}/v1/completions", json=body, headers=headers, stream=True)
-            wait_for(lambda: "have had no token" in requests.get(f"{url}/health/live").text, "liveness to fail", 60)
-        assert reply.text.startswith(": waiting\n\n") and reply.text.endswith("data: [DONE]\n\n")
+        body = asked | {"max_tokens": 1000, "ignore_eos": True, "stream": True}
+        with requests.post(f"{url}/v1/completions", json=body, headers=headers, stream=True) as reply:
+            next(events := reply.iter_lines())
+            with paused([process for process in processes_of(served) if process.name().startswith("triton_python")]):
+                assert b": waiting" in events
+                wait_for(lambda: "have had no token" in requests.get(f"{url}/health/live").text, "a stall", 60)
         wait_for(lambda: requests.get(f"{url}/health/live").ok, "the stall to end", 60)
 
         served.container.stop(timeout=45)
         assert exit_code(served) == 0
         lines = [json.loads(line) for line in served.logs().splitlines()]
         (line,) = [line for line in lines if line.get("request_id") == "mine"]
-        assert (line["status"], line["completion_tokens"], line["trace_id"]) == (200, 2, TRACE)
+        assert (line["status"], line["trace_id"]) == (499, TRACE)
         assert "secret" not in served.logs()

@@ -122,6 +122,19 @@ def test_requests_without_tokens_fail_liveness_until_the_engine_moves(folder, qu
         wait_for(lambda: status_of(api, "health/live") == 200, "an idle server to be live", 20)
 
 
+def test_errors_for_new_requests_do_not_hide_a_stall(folder, quick_clock):
+    def fails_after_another_error():
+        assert requests.post(f"{api.url}/v1/completions", json=PLAIN).status_code == 500
+        return status_of(api, "health/live") == 503
+
+    with gateway(folder, settings={"stall_seconds": 10}) as api:
+        api.triton.script = [[64], threading.Event()]
+        with asking(api, stream=True) as stuck:
+            stuck.recv(1)
+            api.triton.script = ["Stub process 'tensorrt_llm_0_0' is not healthy."]
+            wait_for(fails_after_another_error, "liveness to fail", 20)
+
+
 def test_another_workers_stall_is_seen(folder, quick_clock):
     with gateway(folder) as api:
         api.state.of_workers(Figure.PATIENCE_SECONDS)[1] = 1
