@@ -13,6 +13,8 @@ RUN = pytest.StashKey[Run]()
 LONGEST_FILES = (
     "test_shapes.py",
     "test_compile.py",
+    "test_podman.py",
+    "test_report.py",
     "test_first_run.py",
     "test_dockerfiles.py",
     "test_rebuilding.py",
@@ -24,6 +26,8 @@ LONGEST_FILES = (
     "test_without_docker.py",
     "test_endings.py",
     "test_running.py",
+    "test_hosted.py",
+    "test_docker_setups.py",
     "test_faults.py",
     "test_bench.py",
 )
