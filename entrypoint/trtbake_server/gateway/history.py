@@ -20,6 +20,8 @@ class HistoryForm:
     short_ids: bool
     # Whether it fails on a tool that has no description or no parameters.
     needs_whole_tools: bool
+    # Stands for an answer that has no text, which some templates refuse.
+    empty_answer: str
     arguments_as_text: bool = False
     # Whether a message with calls may have text too, and what stands for none.
     keeps_text_of_calls: bool = True
@@ -41,6 +43,8 @@ class HistoryForm:
         if message.calls:
             fields["content"] = (message.content if self.keeps_text_of_calls else "") or self.empty_text
             fields["tool_calls"] = [self._call(call) for call in message.calls]
+        elif role == "assistant" and not message.content:
+            fields["content"] = self.empty_answer
         if message.reasoning:
             fields["reasoning_content"] = fields["reasoning"] = message.reasoning
             # gpt-oss's name for it. Its template takes the text beside a call for reasoning too, and refuses both.
@@ -100,11 +104,13 @@ def form_of(template: ChatTemplate) -> HistoryForm:
         except ApiError:
             return ""
 
+    question, tool = {"role": "user", "content": "Look."}, function_tool("look", "Looks.", None)
     bare_tool = {"type": "function", "function": {"name": "look"}}
     usual = HistoryForm(
         knows_developer="developer" in template.tool_source,
         short_ids="[TOOL_CALLS]" in template.tool_source,
-        needs_whole_tools=not rendered([{"role": "user", "content": "Look."}], bare_tool),
+        needs_whole_tools=not rendered([question], bare_tool),
+        empty_answer="" if rendered([question, {"role": "assistant", "content": ""}, question], tool) else " ",
     )
     calls = [ToolCall(f"sample00{number}", "look", f'{{"word": "sample-word-{number}"}}') for number in range(2)]
     results = [Message("tool", "seen", call_id=call.id) for call in calls]
@@ -114,7 +120,7 @@ def form_of(template: ChatTemplate) -> HistoryForm:
         form = replace(
             usual, several_calls=several, keeps_text_of_calls=keeps, empty_text=empty, arguments_as_text=as_text
         )
-        prompt = rendered(form.messages(sample), function_tool("look", "Looks.", None))
+        prompt = rendered(form.messages(sample), tool)
         # Single quotes are Python's, from a template that prints an object where it expects JSON.
         if "sample-word-0" in prompt and "sample-word-1" in prompt and "{'word'" not in prompt:
             return form

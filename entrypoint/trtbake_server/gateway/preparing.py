@@ -121,6 +121,9 @@ class RequestPreparer:
     def _encoded(self, request: Request, text: str, *, adds_bos: bool) -> list[int]:
         kept = self._kept_tokens(request)
         tokens = self.vocabulary.encode_end(text, kept) if kept else self.vocabulary.encode(text)
+        if (highest := max(tokens, default=0)) >= self.vocabulary.size:
+            name = self.vocabulary.tokenizer.id_to_token(highest)
+            raise invalid(request.prompt_field, f"the tokenizer knows `{name}`, but the model doesn't. Leave it out.")
         return self.vocabulary.with_bos(tokens) if adds_bos else tokens
 
     def _kept_tokens(self, request: Request) -> int:

@@ -49,3 +49,10 @@ def test_a_template_may_refuse_thinking_beside_text_and_tools_without_a_descript
     tools_part = "{{ '// ' + tools[0].function.description }}"
     prompt = prompt_of(folder, part, ["{}"], tools_part=tools_part, content=content, reasoning="Hm")
     assert prompt == f"// {expected}=c0"
+
+
+def test_an_empty_answer_reaches_a_template_that_refuses_those(folder):
+    source = "{% for m in messages %}<{{ m.content or raise_exception('empty') }}>{% endfor %}"
+    with gateway(with_template(folder, source)) as api:
+        assert post(api, "/v1/chat/completions", messages=[*HI, {"role": "assistant", "content": ""}, *HI]).ok
+        assert last_prompt(api) == "<Hi>< ><Hi>"

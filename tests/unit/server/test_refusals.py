@@ -93,6 +93,12 @@ def test_a_prompt_that_just_fits_is_taken_however_long_its_text(thinker):
     assert "it has 8192 tokens" in post(thinker, COMPLETIONS, prompt="</s>" * 8191).text
 
 
+def test_a_token_beyond_the_models_own_is_named(api):
+    api.vocabulary.tokenizer.add_tokens([f"<pad{number}>" for number in range(7)])
+    assert post(api, CHAT, messages=user("<pad5>")).ok
+    assert "knows `<pad6>`, but the model doesn't" in post(api, CHAT, messages=user("<pad6>")).text
+
+
 def test_reasoning_that_the_template_drops_does_not_count(api):
     messages = [*HI, {"role": "assistant", "content": "Yes", "reasoning_content": HUGE}, *HI]
     assert post(api, CHAT, messages=messages).ok

@@ -67,9 +67,10 @@ class ResponseWriter(BlockWriter):
             self._send("response.content_part.added", **self._place(block), part=_part(block))
 
     def _extended(self, block: Block, text: str) -> None:
-        scores, self._scores = self._scores, []
-        block.scores += scores
-        more = {"logprobs": scores} if block.kind is Text else {}
+        more = {"logprobs": self._scores} if block.kind is Text else {}
+        if block.kind is not Reasoning:
+            block.scores += self._scores
+            self._scores = []
         self._send(f"response.{EVENT_NAMES[block.kind]}.delta", **self._place(block), delta=text, **more)
 
     def _closed(self, block: Block) -> None:

@@ -3,7 +3,6 @@
 import json
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from itertools import groupby
 from typing import Any
 
 from trtbake_server.gateway.choice import Delta
@@ -75,16 +74,14 @@ class BlockWriter(Writer):
 
     def _write(self, delta: Delta) -> str:
         self._begin_once()
-        for kind, run in groupby(delta.events, type):
-            events = list(run)
-            if kind in (Reasoning, Text, Arguments):
-                self._extend(kind, "".join(event.text for event in events if not isinstance(event, Call | End)))
-            for event in events:
-                if isinstance(event, Call):
-                    self._open(Block(len(self._blocks), Call, event))
-                elif isinstance(event, End):
-                    self._end = event
-                    self._close_last()
+        for event in delta.events:
+            if isinstance(event, End):
+                self._end = event
+                self._close_last()
+            elif isinstance(event, Call):
+                self._open(Block(len(self._blocks), Call, event))
+            else:
+                self._extend(event)
         return self._take()
 
     def _begin_once(self) -> None:
@@ -92,13 +89,11 @@ class BlockWriter(Writer):
             self._has_begun = True
             self._begun()
 
-    def _extend(self, kind: Any, text: str) -> None:
-        if not text:
-            return
-        if kind is not Arguments and not (self._blocks and self._blocks[-1].kind is kind):
-            self._open(Block(len(self._blocks), kind))
-        self._blocks[-1].text += text
-        self._extended(self._blocks[-1], text)
+    def _extend(self, event: Reasoning | Text | Arguments) -> None:
+        if not isinstance(event, Arguments) and not (self._blocks and self._blocks[-1].kind is type(event)):
+            self._open(Block(len(self._blocks), type(event)))
+        self._blocks[-1].text += event.text
+        self._extended(self._blocks[-1], event.text)
 
     def _open(self, block: Block) -> None:
         self._close_last()
