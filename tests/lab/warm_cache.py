@@ -17,11 +17,12 @@ from trtbake.toolchains.cpu import apt_base
 def _kept():
     """A folder for each kind of entry. An entry's key names its inputs, but not the code that makes it."""
     from trtbake.bake import libraries
+    from trtbake.cache import seals
     from trtbake.image.pack import daemon
     from trtbake.serve.bench import aiperf
     from trtbake.toolchains.cpu.toolchain import CpuToolchain
 
-    makers = {"libraries": (libraries, CpuToolchain.finish_libraries, aiperf.installed), "bases": (daemon,)}
+    makers = {"libraries": (libraries, CpuToolchain.finish_libraries, aiperf.installed, seals), "bases": (daemon,)}
     return {kind: tools.cached(kind, [*map(inspect.getsource, parts)], Path.mkdir) for kind, parts in makers.items()}
 
 

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,16 +23,16 @@ class Sealed(NamedTuple):
 
 
 def _names(folder: Path) -> Iterator[str]:
-    """Folders come before what they hold. Byte code is left out, as Python adds it to whatever it runs."""
+    """Folders come before what they hold."""
     for entry in list(os.scandir(folder)):
-        if entry.name != "__pycache__" and SEAL not in entry.name:
+        if SEAL not in entry.name:
             yield entry.name
             if entry.is_dir(follow_symlinks=False):
                 yield from (f"{entry.name}/{name}" for name in _names(folder / entry.name))
 
 
-def _survey(folder: Path) -> dict[str, Sealed]:
-    paths = {name: folder / name for name in _names(folder)}
+def _survey(folder: Path, names: Iterable[str]) -> dict[str, Sealed]:
+    paths = {name: folder / name for name in names}
     statuses = {path: path.lstat() for path in paths.values()}
     files = [path for path, status in statuses.items() if stat.S_ISREG(status.st_mode)]
     contents = file_digests(dict.fromkeys(files, CHECKSUM), "Checking the files in the cache")
@@ -44,7 +44,7 @@ def _survey(folder: Path) -> dict[str, Sealed]:
 
 
 def seal(folder: Path, file: Path) -> None:
-    write_checked(file, _survey(folder))
+    write_checked(file, _survey(folder, _names(folder)))
 
 
 def _read(file: Path) -> dict[str, Sealed] | None:
@@ -75,8 +75,12 @@ def _tidy(folder: Path, sealed: Mapping[str, Sealed]) -> None:
             path.mkdir(exist_ok=True)
         if path.lstat().st_mode != expected.mode:
             path.chmod(stat.S_IMODE(expected.mode))
-    for stray in set(_names(folder)) - sealed.keys():
-        remove_tree(folder / stray)
+    # A Python environment may keep the byte code that it gathers. Anywhere else that would end up in an image.
+    spared = (SEAL, "__pycache__") if "pyvenv.cfg" in sealed else (SEAL,)
+    for parent in ("", *(f"{name}/" for name, expected in sealed.items() if stat.S_ISDIR(expected.mode))):
+        for child in (folder / parent).iterdir():
+            if parent + child.name not in sealed and not any(word in child.name for word in spared):
+                remove_tree(child)
 
 
 def damage(folder: Path, file: Path, *, at_a_glance: bool = False) -> str | None:
@@ -86,7 +90,7 @@ def damage(folder: Path, file: Path, *, at_a_glance: bool = False) -> str | None
     if (outward := _outward_damage(folder, sealed)) or at_a_glance:
         return outward
     _tidy(folder, sealed)
-    found = _survey(folder)
+    found = _survey(folder, sealed)
     return next((f"{name} has changed" for name in sealed if found[name].content != sealed[name].content), None)
 
 

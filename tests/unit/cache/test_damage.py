@@ -2,6 +2,7 @@
 
 import io
 import os
+import py_compile
 import shutil
 import subprocess
 import tempfile
@@ -94,12 +95,13 @@ def test_a_repeated_build_reads_no_large_file_and_compiles_nothing(built, monkey
 
 
 def test_a_cache_that_ci_restored_is_used_as_it_is(built, tmp_path, monkeypatch):
-    """An artifact keeps neither links, times, modes nor empty folders."""
+    """An artifact keeps neither links, times, modes nor empty folders. Other programs leave files behind."""
     for file in filter(Path.is_file, built.cache.rglob("*")):
         (copy := tmp_path / file.relative_to(built.cache)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, copy).chmod(0o700)
     (engine,) = tmp_path.glob("engines/*/engine")
     (engine / ".DS_Store").write_text("left by a file manager")
+    py_compile.compile(*tmp_path.glob("libraries/*/lib/small/__init__.py"))
     monkeypatch.setenv("TRTBAKE_CACHE", str(tmp_path))
     images, said = built.build()
     assert images == built.images
