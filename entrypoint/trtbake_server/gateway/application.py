@@ -22,6 +22,7 @@ from trtbake_server.gateway.preparing import RequestPreparer
 from trtbake_server.gateway.probes import READY_PATHS, Probes
 from trtbake_server.gateway.protocols.routes import COUNTING, GENERATING
 from trtbake_server.gateway.reading import Connection, headers_arrived
+from trtbake_server.gateway.sending import close_after_unframed_body
 from trtbake_server.gateway.serving import Serving
 from trtbake_server.gateway.token_metrics import TokenMetrics
 from trtbake_server.settings import Settings, wants_spans
@@ -82,7 +83,7 @@ class Gateway:
     def _application(self) -> web.Application:
         app = web.Application(client_max_size=self._settings.max_body_bytes)
         app.on_cleanup.append(self._hang_up)
-        app.on_response_prepare.append(add_request_id)
+        app.on_response_prepare.extend([add_request_id, close_after_unframed_body])
         if origins := self._settings.cors_origins:
             app.on_response_prepare.append(partial(add_cors_headers, origins))
         app.middlewares.extend([headers_arrived, observer({*GENERATING, *COUNTING})])

@@ -59,10 +59,7 @@ class TritonModel:
             await asyncio.sleep(POLL_SECONDS)
         self.tensors = Tensors(model, vocabulary_size, engine_config)
         version = tuple(map(int, re.findall(r"\d+", server.version)))
-        self._stops_by_request &= version < FIRST_SAFE_TO_CANCEL and self.accepts("stop")
-
-    def accepts(self, tensor: str) -> bool:
-        return self.tensors.accepts(tensor)
+        self._stops_by_request &= version < FIRST_SAFE_TO_CANCEL and self.tensors.accepts("stop")
 
     async def is_live(self) -> bool:
         return bool((await self._triton.ServerLive(service_pb2.ServerLiveRequest())).live)

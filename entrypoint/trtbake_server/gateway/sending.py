@@ -12,6 +12,12 @@ STREAM_HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no", "Conte
 COMMENT_SECONDS = 5
 
 
+async def close_after_unframed_body(request: web.Request, response: web.StreamResponse) -> None:
+    """HTTP/1.0 has no chunks, so a stream ends with its connection. aiohttp would keep that alive if asked to."""
+    if request.version < HttpVersion11 and response.content_length is None:
+        response.force_close()
+
+
 def _has_unsent_bytes(request: web.Request) -> bool:
     return bool(request.transport and request.transport.get_write_buffer_size())
 
@@ -39,9 +45,6 @@ class EventStream:
 
     def __init__(self, request: web.Request) -> None:
         self._request, self._response = request, web.StreamResponse(headers=STREAM_HEADERS)
-        if request.version < HttpVersion11:
-            # Without chunks only the connection's end ends the body, but aiohttp would keep it alive if asked to.
-            self._response.force_close()
         self.has_begun = False
         self._is_silent = True
 

@@ -193,11 +193,16 @@ def test_a_gpu_images_cache_usage_is_tritons(folder, blocks, ratio):
         assert gauge(api, "trtbake_kv_cache_usage_ratio") == ratio
 
 
-def test_a_stream_ends_its_connection_for_a_client_without_chunks(api):
-    body = json.dumps(PLAIN | {"stream": True}).encode()
-    head = b"POST /v1/completions HTTP/1.0\r\nConnection: keep-alive\r\nContent-Length: %d\r\n\r\n" % len(body)
-    with sent(api, head + body) as connection:
-        assert until_closed(connection).endswith(b"data: [DONE]\n\n")
+@pytest.mark.parametrize("path", [b"/v1/completions", b"/v2/models/ensemble/generate_stream"])
+def test_a_stream_ends_its_connection_for_a_client_without_chunks(folder, path):
+    body, end = json.dumps(PLAIN | {"stream": True}).encode(), "data: [DONE]\n\n"
+    head = b"POST %b HTTP/1.0\r\nConnection: keep-alive\r\nContent-Length: %d\r\n\r\n" % (path, len(body))
+    with (
+        web_server(end) as triton,
+        gateway(folder, settings={"http_port": triton.port}) as api,
+        sent(api, head + body) as connection,
+    ):
+        assert until_closed(connection).decode().endswith(end)
 
 
 @pytest.mark.parametrize(("step", "end"), [([64], "[DONE]"), ("out of memory", "out of memory")])

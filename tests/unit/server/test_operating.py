@@ -107,6 +107,13 @@ def test_the_key_comes_in_either_header_and_probes_need_none(folder):
         assert all(requests.get(f"{api.url}/{path}").ok for path in ("health", "v1/health/ready"))
 
 
+def test_a_refusal_before_the_protocol_has_that_protocols_shape(folder):
+    with gateway(folder, settings={"api_key": "key"}) as api:
+        messages, responses = (requests.post(f"{api.url}/v1/{path}").json() for path in ("messages", "responses"))
+    assert (messages["type"], messages["error"]["type"]) == ("error", "authentication_error")
+    assert responses["error"]["code"] == "invalid_api_key"
+
+
 @pytest.mark.parametrize(
     ("setting", "allowed"),
     [("http://localhost:3000, HTTPS://Chat.example.com:443/", "https://chat.example.com"), ("*", "*")],
