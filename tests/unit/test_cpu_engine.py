@@ -9,7 +9,8 @@ from lab.scenarios import RECORDED
 from lab.tiny_model import tiny_model
 from trtbake.bake.staging import staged_config
 from trtbake.compiler.cpu_convert import convert
-from trtbake_server.cpu.engine import CpuGenerator, Generation
+from trtbake_server.cpu.engine import CpuGenerator
+from trtbake_server.cpu.generation import Generation
 
 
 def greedy(folder, prompt, weight_type="float32"):

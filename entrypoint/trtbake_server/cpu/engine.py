@@ -5,30 +5,16 @@ import random
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import ctranslate2
+import numpy
+
+from trtbake_server.cpu.generation import Generation
+from trtbake_server.cpu.steering import Steering, Watcher
 
 # CTranslate2 takes this seed to mean none.
 UNSEEDED = 2**32 - 1
-
-
-@dataclass(frozen=True)
-class Generation:
-    """One request. The defaults are TensorRT-LLM's, under which decoding is greedy and never ends early."""
-
-    prompt: Sequence[int]
-    max_tokens: int
-    end_id: int = -1
-    stop_words: Sequence[Sequence[int]] = ()
-    bad_words: Sequence[Sequence[int]] = ()
-    min_tokens: int = 0
-    temperature: float = 1.0
-    top_k: int = 0
-    top_p: float = 0.0
-    repetition_penalty: float = 1.0
-    seed: int | None = None
 
 
 class Turns:
@@ -77,40 +63,71 @@ class CpuGenerator:
         # A request that waited inside CTranslate2 for a worker would hold its turn meanwhile.
         self._workers = threading.Semaphore(concurrency)
 
-    def generate(self, asked: Generation, on_token: Callable[[int], bool]) -> list[int]:
+    def logits(self, tokens: Sequence[int]) -> Any:
+        """A row for what follows each of the tokens."""
+        with self._workers:
+            return numpy.asarray(self._generator.forward_batch([list(tokens)]))[0]
+
+    def generate(self, asked: Generation, on_token: Callable[[int], bool], watcher: Watcher | None = None) -> list[int]:
         """The new tokens, without the end token. `on_token` gets each as it comes, and returns False to stop."""
         tokens: list[int] = []
-        greedy = asked.temperature == 0 or asked.top_k == 1 or (asked.top_k == 0 and asked.top_p == 0)
+        steering = Steering(asked, watcher) if watcher or asked.needs_steering else None
         seeds, turn = None if asked.seed is None else random.Random(asked.seed), ExitStack()
+        going, dead_end = True, None
 
         def wait_for_turn() -> None:
-            if not greedy:
+            if not asked.is_greedy:
                 turn.enter_context(_turns.step(seeds.randrange(UNSEEDED) if seeds else None))
 
-        def should_stop(step: Any) -> bool:
-            turn.close()
-            if step.token_id == asked.end_id:
-                return True
-            tokens.append(step.token_id)
+        def goes_on_after(token: int) -> bool:
+            if token == asked.end_id:
+                return False
+            tokens.append(token)
             stopped = any(tokens[-len(word) :] == list(word) for word in asked.stop_words)
-            if not on_token(step.token_id) or stopped:
+            return on_token(token) and not stopped and len(tokens) < asked.max_tokens
+
+        def should_stop(step: Any) -> bool:
+            nonlocal going, dead_end
+            turn.close()
+            try:
+                token = steering.choose(numpy.array(step.logits)[0], step.token_id) if steering else step.token_id
+            except ValueError as error:
+                # Raised here, it would live on in CTranslate2's thread, with all that its traceback refers to.
+                going, dead_end = False, error
+                return True
+            going = goes_on_after(token)
+            if not going or token != step.token_id:
                 return True
             wait_for_turn()
             return False
 
         with self._workers, turn:
-            wait_for_turn()
-            self._generator.generate_batch(
-                [[str(token) for token in asked.prompt]],
-                include_prompt_in_result=False,
-                max_length=asked.max_tokens,
-                min_length=min(asked.min_tokens, asked.max_tokens),
-                end_token=[asked.end_id] if asked.end_id >= 0 else [],
-                suppress_sequences=[[str(token) for token in word] for word in asked.bad_words] or None,
-                repetition_penalty=asked.repetition_penalty,
-                sampling_topk=1 if greedy else asked.top_k,
-                sampling_topp=1 if greedy else asked.top_p or 1,
-                sampling_temperature=1 if greedy else asked.temperature,
-                callback=should_stop,
-            )
+            # It starts again after each token that steering replaced.
+            while going:
+                if steering and (forced := steering.forced_token()) is not None:
+                    going = goes_on_after(forced)
+                    continue
+                wait_for_turn()
+                self._generator.generate_batch(
+                    [[str(token) for token in (*asked.prompt, *tokens)]],
+                    include_prompt_in_result=False,
+                    max_length=asked.max_tokens - len(tokens),
+                    end_token=[asked.end_id] if asked.end_id >= 0 else [],
+                    sampling_topk=1 if asked.is_greedy else asked.top_k,
+                    sampling_topp=1 if asked.is_greedy else asked.top_p or 1,
+                    sampling_temperature=1 if asked.is_greedy else asked.temperature,
+                    callback=should_stop,
+                    **({"return_logits_vocab": True} if steering else _restraints(asked)),
+                )
+        if dead_end:
+            raise dead_end
         return tokens
+
+
+def _restraints(asked: Generation) -> dict[str, Any]:
+    """CTranslate2 applies these before it shows the logits, so under steering they are left to that."""
+    return {
+        "min_length": min(asked.min_tokens, asked.max_tokens),
+        "suppress_sequences": [[str(token) for token in word] for word in asked.bad_words] or None,
+        "repetition_penalty": asked.repetition_penalty,
+    }

@@ -33,6 +33,12 @@ def response(**tensors: Any) -> Any:
     return backend.InferenceResponse([backend.Tensor(name, values) for name, values in arrays.items()])
 
 
+def response_for_sender(request: Any, **tensors: Any) -> Any:
+    """Triton 2.51's sender frees a tensor that nobody asked for without holding the GIL, and crashes."""
+    wanted = request.requested_output_names()
+    return response(**{name: value for name, value in tensors.items() if name in wanted})
+
+
 def failure(message: str) -> Any:
     return backend.InferenceResponse([], error=backend.TritonError(message, backend.TritonError.INVALID_ARG))
 

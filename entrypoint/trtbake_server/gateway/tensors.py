@@ -163,7 +163,7 @@ class ResponseReader:
     def _read_prompt(self, response: Any, step: Step) -> None:
         # The last token's own logits are always computed, so it never comes from the cache.
         rest = len(self._asked.prompt) - 1
-        if self._asked.scores_prompt and rest:
+        if _content(response, "prompt_log_probs"):
             step.prompt_scores = self._scores(response, "prompt", rest)
         if self._block_tokens:
             blocks = int.from_bytes(_content(response, "kv_cache_reused_blocks"), "little")

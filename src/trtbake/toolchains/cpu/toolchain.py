@@ -19,6 +19,8 @@ from trtbake_server.manifest import ROOT, ServerRecord
 
 TEMPLATES = assets.SERVER_PACKAGE / "cpu" / "templates"
 REQUIREMENTS = assets.SERVER_PACKAGE / "cpu" / "requirements.txt"
+# Apart from those, which convert the model and so are in its engine's key.
+GUIDE_REQUIREMENTS = assets.SERVER_PACKAGE / "cpu" / "guide-requirements.txt"
 # Triton 2.51 needs numpy 1, which has no wheels for later versions.
 PYTHONS = ((3, 11), (3, 12))
 OLDEST_GLIBC = (2, 35)
@@ -36,7 +38,7 @@ class CpuToolchain:
     builds_on_gpu = False
     serves_on_gpu = False
     compiles_with_libraries = True
-    requirements: tuple[Path, ...] = (REQUIREMENTS,)
+    requirements: tuple[Path, ...] = (REQUIREMENTS, GUIDE_REQUIREMENTS)
     rules: tuple[Rule, ...] = RULES
     server = ServerRecord(
         command=[f"{{root}}/lib/{TRITON}/bin/tritonserver", f"--backend-directory={{root}}/lib/{TRITON}/backends"],
@@ -137,4 +139,5 @@ class CpuToolchain:
             # They ship with trtbake, so they are never older than the entrypoint that they call.
             templates=TEMPLATES,
             triton_parameters=design.triton_parameters,
+            guided_decoding=True,
         )
