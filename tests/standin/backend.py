@@ -2,6 +2,7 @@
 
 import ctypes
 import io
+import itertools
 import json
 import os
 import signal
@@ -9,6 +10,7 @@ import tarfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 
@@ -16,10 +18,14 @@ import numpy
 import tensorrt_llm
 import triton_python_backend_utils as backend
 from standin_cpu import tensors
-from standin_cpu.engine import CpuGenerator, Generation
+from standin_cpu.engine import CpuGenerator
+from standin_cpu.generation import Generation
+from standin_cpu.steering import log_softmax
+from tensorrt_llm import guides
 from tokenizers import Tokenizer
 
 FINAL = backend.TRITONSERVER_RESPONSE_COMPLETE_FINAL
+EARLY_STATISTICS = "return_kv_cache_reuse_stats"
 SCALARS = {
     "end_id": "end_id",
     "min_length": "min_tokens",
@@ -28,6 +34,8 @@ SCALARS = {
     "runtime_top_k": "top_k",
     "runtime_top_p": "top_p",
     "repetition_penalty": "repetition_penalty",
+    "presence_penalty": "presence_penalty",
+    "frequency_penalty": "frequency_penalty",
     "random_seed": "seed",
     "seed": "seed",
 }
@@ -70,18 +78,20 @@ def end_triton_with_status_0():
     os.kill(os.getppid(), signal.SIGTERM)
 
 
-def smallest_instance(schema, root):
-    """What a guide yields here. It shows that the schema arrived whole, and nothing about xgrammar."""
-    if "$ref" in schema:
-        _, section, name = schema["$ref"].split("/")
-        return smallest_instance(root[section][name], root)
-    if "anyOf" in schema or "enum" in schema:
-        return schema["enum"][0] if "enum" in schema else smallest_instance(schema["anyOf"][0], root)
-    if schema["type"] == "object":
-        return {name: smallest_instance(schema["properties"][name], root) for name in schema.get("required", [])}
-    if schema["type"] == "array":
-        return [smallest_instance(schema["items"], root)] * schema.get("minItems", 0)
-    return {"string": "", "integer": 0, "number": 0, "boolean": False, "null": None}[schema["type"]]
+@dataclass(eq=False)
+class Run:
+    """A request that has not had its last response."""
+
+    request: object
+    sender: object
+    number: int
+    is_stopped: bool = False
+    error: str = ""
+    logprobs: list = field(default_factory=list)
+    statistics: dict = field(default_factory=dict)
+
+    def is_on(self, name):
+        return tensors.scalar(self.request, name, False)
 
 
 class TritonPythonModel:
@@ -97,7 +107,9 @@ class TritonPythonModel:
         paged = self.build["plugin_config"]["use_paged_context_fmha"]
         self.chunked = switch(parameters["enable_chunked_context"], False)
         assert paged or not self.chunked, "Chunked context needs paged context FMHA"
-        assert paged or not switch(parameters["enable_kv_cache_reuse"], True), "KV reuse needs paged context FMHA"
+        self.reuses, self.blocks = switch(parameters["enable_kv_cache_reuse"], True), set()
+        assert paged or not self.reuses, "KV reuse needs paged context FMHA"
+        self.normalizes, self.vocabulary = switch(parameters["normalize_log_probs"], True), model["vocab_size"]
         self.guided = parameters.get("guided_decoding_backend") == "xgrammar"
         if self.guided:
             assert "encoded_vocab" in json.loads(Path(parameters["xgrammar_tokenizer_info_path"]).read_text())
@@ -113,6 +125,7 @@ class TritonPythonModel:
             return
         self.engine = CpuGenerator("engine", concurrency=min(self.build["max_batch_size"], 16), files=files)
         self.pool = ThreadPoolExecutor(self.build["max_batch_size"])
+        self.runs, self.numbers = set(), itertools.count(1)
 
     def finalize(self):
         if tensorrt_llm.mpi_rank() == 0:
@@ -120,45 +133,99 @@ class TritonPythonModel:
             meet_the_other_ranks()
 
     def execute(self, requests):
-        if not self.decoupled:
-            return list(self.pool.map(self.last_response, requests))
+        """It never waits for a generation, as the real one doesn't, or a stop could not reach one."""
         for request in requests:
-            self.pool.submit(self.serve, request, request.get_response_sender())
-        return None
-
-    def serve(self, request, sender):
-        def on_token(token):
-            if tensors.scalar(request, "streaming", False):
-                sender.send(self.response([token]))
-            return not sender.is_cancelled()
-
-        sender.send(self.last_response(request, on_token), FINAL)
-
-    def response(self, tokens):
-        return tensors.response(output_ids=numpy.array([[tokens]], numpy.int32), sequence_length=[[len(tokens)]])
-
-    def last_response(self, request, on_token=lambda token: True):
-        streaming = tensors.scalar(request, "streaming", False)
-        try:
-            assert self.decoupled or not streaming, (
-                "Streaming is only supported if model is deployed using decoupled mode."
-            )
-            asked = self.generation(request)
-            if guide := tensors.scalar(request, "guided_decoding_guide"):
-                tokens = [token for token in self.follow(request, guide)[: asked.max_tokens] if on_token(token)]
+            run = Run(request, request.get_response_sender(), next(self.numbers))
+            if run.is_on("stop"):
+                self.stop(run)
             else:
-                tokens = self.engine.generate(asked, on_token)
-        except Exception as error:
-            return tensors.failure(str(error))
-        if streaming:
-            return self.response([])
-        excludes_input = tensors.scalar(request, "exclude_input_in_output", self.excludes_input)
-        return self.response(tokens if excludes_input else [*asked.prompt, *tokens])
+                self.runs.add(run)
+                self.pool.submit(self.serve, run)
 
-    def follow(self, request, guide):
-        assert tensors.scalar(request, "guided_decoding_guide_type") == b"json_schema", "the double has no such guide"
-        text = json.dumps(smallest_instance(json.loads(guide), json.loads(guide)))
-        return self.tokenizer.encode(text, add_special_tokens=False).ids
+    def stop(self, asking):
+        if not (wanted := asking.request.request_id()):
+            return asking.sender.send(tensors.failure("Trying to stop a request but request ID is not provided"), FINAL)
+        for run in list(self.runs):
+            run.is_stopped |= run.request.request_id() == wanted
+        return asking.sender.send(tensors.response(), FINAL)
+
+    def fail_all(self, reason):
+        """What the executor does with any exception in a forward pass."""
+        for run in list(self.runs):
+            run.error = (
+                f"Executor failed process requestId {run.number} due to the following error: "
+                f"Encountered an error in forwardAsync function: {reason}"
+            )
+
+    def serve(self, run):
+        try:
+            last = self.last_response(run)
+        except Exception as error:
+            last = tensors.failure(str(error))
+        self.runs.discard(run)
+        run.sender.send(tensors.failure(run.error) if run.error else last, FINAL)
+
+    def response(self, run, tokens):
+        # Streamed or not, a response has those of the whole answer so far.
+        scores = {"output_log_probs": numpy.array([[run.logprobs]], numpy.float32)} if run.logprobs else {}
+        ids = {"output_ids": numpy.array([[tokens]], numpy.int32), "sequence_length": [[len(tokens)]]}
+        return tensors.response_for_sender(run.request, **ids, **scores, **run.statistics)
+
+    def last_response(self, run):
+        streaming = run.is_on("streaming")
+        assert self.decoupled or not streaming, "Streaming is only supported if model is deployed using decoupled mode."
+        asked = self.generation(run.request)
+
+        def is_wanted():
+            return not (run.is_stopped or run.error or run.sender.is_cancelled())
+
+        def on_token(token):
+            if streaming:
+                run.sender.send(self.response(run, [token]))
+            return is_wanted()
+
+        def score(token, logits, changed):
+            """After the bias, the temperature and the penalties. Normalized, it is among the top k alone."""
+            scaled = changed / (asked.temperature or 1)
+            top_k = (1 if asked.is_greedy else asked.top_k) if self.normalizes else 0
+            rivals = numpy.sort(scaled)[::-1][: top_k or None]
+            run.logprobs.append(scaled[token] - rivals[0] + log_softmax(rivals)[0])
+
+        statistics = self.use_cache(asked.prompt)
+        run.statistics = statistics if run.is_on("return_perf_metrics") or run.is_on(EARLY_STATISTICS) else {}
+        if asked.bias is not None and len(asked.bias) != self.vocabulary:
+            self.fail_all("The embedding bias shape is not as expected.")
+        if not is_wanted():
+            tokens = []
+        elif guide := tensors.scalar(run.request, "guided_decoding_guide"):
+            tokens = list(itertools.takewhile(on_token, self.follow(run, guide.decode(), asked.max_tokens)))
+        else:
+            tokens = self.engine.generate(asked, on_token, score if run.is_on("return_log_probs") else None)
+        if streaming:
+            return self.response(run, [])
+        excludes_input = tensors.scalar(run.request, "exclude_input_in_output", self.excludes_input)
+        return self.response(run, tokens if excludes_input else [*asked.prompt, *tokens])
+
+    def use_cache(self, prompt):
+        """Whole blocks of earlier prompts are found again. The last token is never looked up."""
+        size = self.build["plugin_config"]["tokens_per_block"]
+        blocks = {hash(tuple(prompt[:end])) for end in range(size, len(prompt), size)} if self.reuses else set()
+        reused, new = len(blocks & self.blocks), -(-len(prompt) // size) - len(blocks & self.blocks)
+        self.blocks |= blocks
+        counts = {"reused": reused, "alloc_new": new, "alloc_total": new}
+        return {f"kv_cache_{kind}_blocks": [[count]] for kind, count in counts.items()}
+
+    def follow(self, run, guide, most):
+        kind = tensors.scalar(run.request, "guided_decoding_guide_type").decode()
+        try:
+            guides.compile_guide(kind, guide)
+        except RuntimeError as error:
+            self.fail_all(error)
+            return
+        for token in self.tokenizer.encode(guides.shortest_text(kind, guide), add_special_tokens=False).ids[:most]:
+            # The guide left no other token.
+            run.logprobs += [0] * run.is_on("return_log_probs")
+            yield token
 
     def generation(self, request):
         wanted = set(request.requested_output_names())
@@ -168,15 +235,20 @@ class TritonPythonModel:
         longest = length - 1 if self.chunked else min(length - 1, self.build["max_num_tokens"])
         assert len(prompt) <= longest, f"Prompt length ({len(prompt)}) exceeds maximum input length ({longest})."
         given = {
-            field: value for name, field in SCALARS.items() if (value := tensors.scalar(request, name)) is not None
+            known: value for name, known in SCALARS.items() if (value := tensors.scalar(request, name)) is not None
         }
         # As in TensorRT-LLM's SamplingConfig. The CPU engine would take a top_p of 0, which is only the default there.
         assert 0 < given.get("top_p", 1) <= 1 and given.get("repetition_penalty", 1) > 0, "Assertion failed"
         assert all(given.get(name, 0) >= 0 for name in ("top_k", "temperature", "min_tokens")), "Assertion failed"
+        # The kernel takes these off after the temperature, and the CPU engine before it. Both count the prompt.
+        for name in given.keys() & {"presence_penalty", "frequency_penalty"}:
+            given[name] *= given.get("temperature") or 1
+        bias = tensors.array(request, "embedding_bias")
         return Generation(
             prompt=prompt,
             max_tokens=min(tensors.scalar(request, "request_output_len"), length - len(prompt)),
             stop_words=tensors.unpack_words(tensors.array(request, "stop_words_list")),
             bad_words=tensors.unpack_words(tensors.array(request, "bad_words_list")),
+            bias=bias[0] if bias is not None and bias.size else None,
             **{"seed": 0, **given},
         )

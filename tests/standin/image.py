@@ -13,7 +13,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from standin import flags
+from standin import flags, xgrammar
 from standin.root import SITE, VENV, root_layer
 from standin.templates import templates_of
 from trtbake import assets
@@ -60,7 +60,8 @@ def _layer(files):
     folders = {str(folder) for name in files for folder in Path(name).parents[:-1]}
     with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as archive:
         for name in sorted({*files, *folders}):
-            member, content = tarfile.TarInfo(name), files.get(name, "").encode()
+            member, content = tarfile.TarInfo(name), files.get(name, "")
+            content = content.encode() if isinstance(content, str) else content
             member.type, member.size = tarfile.DIRTYPE if name in folders else tarfile.REGTYPE, len(content)
             member.mode = 0o755 if name in folders or content.startswith(b"#!") else 0o644
             archive.addfile(member, io.BytesIO(content))
@@ -74,13 +75,18 @@ def _release_files(release):
     copies = {
         **{f"{SITE}/tensorrt_llm/{path.name}": path for path in (HERE / "doubles/tensorrt_llm").glob("*.py")},
         f"{SITE}/tensorrt_llm/flags.py": HERE / "flags.py",
-        # The text comes from the CPU engine, under a name that the product's own copy can't shadow.
-        **{f"{SITE}/standin_cpu/{name}": assets.SERVER_PACKAGE / "cpu" / name for name in ("engine.py", "tensors.py")},
+        f"{SITE}/tensorrt_llm/guides.py": HERE / "guides.py",
         f"{SITE}/standin_cpu/convert.py": assets.PACKAGE / "compiler/cpu_convert.py",
         "opt/tritonserver/backends/tensorrtllm/model.py": HERE / "backend.py",
         "opt/nvidia/nvidia_entrypoint.sh": HERE / "nvidia_entrypoint.sh",
     }
     files = {name: path.read_text() for name, path in copies.items()}
+    # The text comes from the CPU engine, under a name that the product's own copy can't shadow.
+    for name in ("engine.py", "generation.py", "steering.py", "tensors.py"):
+        source = (assets.SERVER_PACKAGE / "cpu" / name).read_text()
+        files[f"{SITE}/standin_cpu/{name}"] = source.replace("trtbake_server.cpu", "standin_cpu")
+    if version := xgrammar.VERSIONS.get(release.contract):
+        files |= {f"{SITE}/{path.name}": path.read_bytes() for path in xgrammar.bindings(version, "3.12").glob("*.so")}
     files[f"{SITE}/tensorrt_llm/contract"] = release.contract
     versions = {"tensorrt_llm": "{}.{}.0".format(*release.tensorrt_llm), "tensorrt": release.tensorrt}
     for package, version in versions.items():
