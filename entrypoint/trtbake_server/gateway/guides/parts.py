@@ -105,7 +105,7 @@ def _checked(part: Part) -> Part:
 
 def _target(reference: Part, root: Part, budget: Budget) -> Part:
     """A pointer starts at the nearest schema with an `$id` around it, or at the one whose `$id` it names."""
-    budget.spend(reference.place, pieces=reference.value.count("/") // 8)
+    budget.spend(reference.place, pieces=(len(reference.value) + len(reference.place)) // 100)
     name, _, pointer = reference.value.partition("#")
     found, around = None if name else root, root
     for key in reference.place:

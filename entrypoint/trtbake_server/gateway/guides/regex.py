@@ -29,9 +29,9 @@ def rewritten_regex(pattern: str, place: Place, budget: Budget, *, in_schema: bo
     writer = _Writer(place, budget, escapes_json=in_schema and budget.for_xgrammar)
     try:
         pieces = _parser.parse(SPELLINGS.sub(writer.respelled, pattern))
+        text = writer.sequence(pieces, pieces.state.flags, 0, {"^", "$"})
     except (re.error, OverflowError, RecursionError, ValueError) as error:
         raise BadGuide(place, f"it is no regular expression ({error}). Correct it.") from None
-    text = writer.sequence(pieces, pieces.state.flags, 0, {"^", "$"})
     if not in_schema:
         return text or "()"
     # The engines match the whole string, and a schema's pattern with one anchor leaves the other end open.
@@ -66,8 +66,12 @@ class _Writer:
 
     def _piece(self, kind: str, value: Any, flags: int, depth: int, ends: set[str]) -> str:
         match kind:
+            case "LITERAL" if chr(value).isalnum() and not flags & re.IGNORECASE:
+                return chr(value)
             case "LITERAL" | "NOT_LITERAL" | "IN" | "ANY":
-                return self._one_of(_ranges(kind, value, flags))
+                # A short escape such as \W comes out long.
+                self._budget.spend(self._place, pieces=len(text := self._one_of(_ranges(kind, value, flags))) // 20)
+                return text
             case "SUBPATTERN":
                 _, added, removed, inner = value
                 return self.sequence(inner, (flags | added) & ~removed, depth, ends)
@@ -130,16 +134,17 @@ def _any_of(choices: list[str]) -> str:
 
 
 def _ranges(kind: str, value: Any, flags: int) -> Ranges:
-    match kind:
-        case "ANY":
-            return complement([] if flags & re.DOTALL else ranges_of("\n"))
-        case "NOT_LITERAL":
-            return complement(_ranges("LITERAL", value, flags))
-        case "CATEGORY":
-            ranges = ranges_of(CATEGORIES[value.name.rpartition("_")[2]])
-            return complement(ranges) if "NOT" in value.name else ranges
-        case "IN":
-            ranges = [one for kind, item in value if kind.name != "NEGATE" for one in _ranges(kind.name, item, flags)]
-            return complement(ranges) if value[0][0].name == "NEGATE" else ranges
-    ranges = [value if kind == "RANGE" else (value, value)]
-    return characters.in_both_cases(ranges) if flags & re.IGNORECASE else ranges
+    if kind == "ANY":
+        return complement([] if flags & re.DOTALL else ranges_of("\n"))
+    ranges, is_negated = [], kind == "NOT_LITERAL"
+    for member_kind, member in value if kind == "IN" else [(_parser.LITERAL, value)]:
+        match member_kind.name:
+            case "NEGATE":
+                is_negated = True
+            case "CATEGORY":
+                named = ranges_of(CATEGORIES[member.name.rpartition("_")[2]])
+                ranges += complement(named) if "NOT" in member.name else named
+            case name:
+                ranges.append(member if name == "RANGE" else (member, member))
+    ranges = characters.in_both_cases(ranges) if flags & re.IGNORECASE else ranges
+    return complement(ranges) if is_negated else ranges

@@ -63,23 +63,17 @@ def string_schema(parts: list[Part], budget: Budget) -> Schema:
             if not formats:
                 raise
     # xgrammar ignores the lengths beside either.
-    return {
-        "type": "string",
-        **form,
-        **({} if form and budget.for_xgrammar else count_bounds("Length", *lengths, budget)),
-    }
+    bounds = {} if form and budget.for_xgrammar else count_bounds("Length", *lengths, budget)
+    return {"type": "string", **form, **bounds}
 
 
 def _without_decimal_lookahead(pattern: str) -> str:
     if not pattern.startswith(DECIMAL_START):
         return pattern
-    whole, places = found.groups() if (found := DECIMAL_DIGITS.search(pattern)) else ("", "")
-    return (
-        "^-?"
-        + ("0" if whole == "0" else rf"\d{{1,{whole}}}")
-        + ("" if places == "0" else rf"(\.\d{{1,{places}}})?")
-        + "$"
-    )
+    digits, places = found.groups() if (found := DECIMAL_DIGITS.search(pattern)) else ("", "")
+    whole = "0" if digits == "0" else rf"\d{{1,{digits}}}"
+    fraction = "" if places == "0" else rf"(\.\d{{1,{places}}})?"
+    return f"^-?{whole}{fraction}$"
 
 
 def number_schema(kind: str, parts: list[Part], budget: Budget) -> Schema:

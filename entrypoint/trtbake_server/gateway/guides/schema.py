@@ -151,20 +151,16 @@ class _Writer:
         # Before 2020, a list of `items` was what `prefixItems` is now.
         tuples = [one for one in given(parts, "prefixItems", "items") if isinstance(one.value, list)]
         others = [one for one in given(parts, "items") if not isinstance(one.value, list)]
-        others = others or given(parts, *("additionalItems",) * bool(tuples), "unevaluatedItems")
-        members = tuples[0].members() if tuples else ()
-        first = [self._write([member], depth) for index, member in enumerate(members) if index < most]
-        schema: Schema = {"type": "array", **({"prefixItems": first} if first else {})}
+        others = others or (tuples and given(parts, "additionalItems")) or given(parts, "unevaluatedItems")
+        places = range(int(min(len(tuples[0].value), most)) if tuples else 0)
+        first = [self._write([tuples[0][index]], depth) for index in places]
+        rest = None
         if least > len(first):
-            return (
-                schema
-                | {"items": self._write(others, depth) or True}
-                | count_bounds("Items", least, most, self._budget)
-            )
-        rest = self._write_if_possible(others, depth) if most > len(first) and (others or not first) else None
-        if rest is None:
-            return schema | {"items": False, "minItems": len(first)}
-        return schema | {"items": rest or True} | count_bounds("Items", least, most, self._budget)
+            rest = self._write(others, depth)
+        elif most > len(first) and (others or not first):
+            rest = self._write_if_possible(others, depth)
+        bounds = {"minItems": len(first)} if rest is None else count_bounds("Items", least, most, self._budget)
+        return {"type": "array", **({"prefixItems": first} if first else {}), "items": _or_false(rest), **bounds}
 
 
 def _or_false(schema: Schema | None) -> Schema | bool:
@@ -179,18 +175,17 @@ def _any_of(choices: list[Schema], origin: Part) -> Schema:
 
 def _types(parts: list[Part]) -> list[str]:
     """Those that all parts allow, or none if no part says."""
-    common: list[str] = []
+    # OpenAPI 3.0 has this in place of the type.
+    null = ["null"] * any(flag.value for flag in given(parts, "nullable"))
+    common = list(TYPES) if given(parts, "type") else []
     for stated in given(parts, "type"):
         names = stated.value if isinstance(stated.value, list) else [stated.value]
         if len(names) > len(TYPES) or not all(isinstance(name, str) and name in TYPES for name in names):
             raise BadGuide(stated.place, f"it must be one of {', '.join(TYPES)}, or a list of those.")
-        # OpenAPI 3.0 has this in place of the type.
-        names = [*names, "null"] if any(flag.value for flag in given(parts, "nullable")) else names
-        pairs = [{one, other} for one in names for other in common or names if common or one == other]
-        common = list(dict.fromkeys(min(pair) for pair in pairs if len(pair) == 1 or pair == {"integer", "number"}))
-        if not common:
+        names = [*names, *null, *["integer"] * ("number" in names)]
+        if not (common := [kind for kind in common if kind in names]):
             raise NothingFits(stated.place, "it contradicts another `type` of the same value. Remove one of them.")
-    return common
+    return [kind for kind in common if kind != "integer" or "number" not in common]
 
 
 def _is_of(kind: str, value: Any) -> bool:
