@@ -1,6 +1,6 @@
 """Read one generation's gRPC call in a task of its own, so that its responses gather while its client is served."""
 
-from asyncio import Event, create_task, sleep
+import asyncio
 from time import perf_counter
 from typing import Any
 
@@ -12,9 +12,9 @@ from trtbake_server.gateway.tensors import ResponseReader
 
 # With as many untaken, reading pauses. This is what slows a stream down to its client's pace.
 MOST_GATHERED_RESPONSES = 32
-# A write costs more than reading a response. So a worker that gets to a response this late lets more gather, for
-# several times as long, and catches up with fewer writes. An answer's first token never waits.
-BEHIND_SECONDS, LAGS_TO_GATHER, MOST_GATHERING_SECONDS = 0.004, 8, 0.25
+# A write costs more than reading a response. So a worker that gets to a response late counts as behind for a while,
+# and catches up by letting more gather for each write. An answer's first and last tokens never wait.
+LATE_SECONDS, BEHIND_SECONDS, GATHERING_SECONDS = 0.005, 1, 0.1
 ENDED_EARLY = "Triton ended the stream before the answer's end. See the server's log."
 
 
@@ -31,11 +31,11 @@ class Call:
         # Whether the engine waits for the client, and not the other way round.
         self.is_paused = False
         self._gathered: list[Any] = []
-        self._gathering_since = 0.0
-        self._has_news, self._has_room = Event(), Event()
+        self._gathering_since = self._behind_until = 0.0
+        self._has_news, self._has_room = asyncio.Event(), asyncio.Event()
         # What to say if the call has ended without a last response.
         self._ending = ""
-        self.reading = create_task(self._read())
+        self.reading = asyncio.create_task(self._read())
 
     async def _read(self) -> None:
         ending, has_failed = ENDED_EARLY, False
@@ -87,8 +87,10 @@ class Call:
             has_begun = self.responses > 0
             self._has_news.clear()
             await self._has_news.wait()
-            if has_begun and not self._ending and (lag := perf_counter() - self._gathering_since) > BEHIND_SECONDS:
-                await sleep(min(LAGS_TO_GATHER * lag, MOST_GATHERING_SECONDS))
+            if (now := perf_counter()) - self._gathering_since > LATE_SECONDS:
+                self._behind_until = now + BEHIND_SECONDS
+            if has_begun and now < self._behind_until:
+                await asyncio.wait([self.reading], timeout=GATHERING_SECONDS)
         return step
 
     def abandon(self) -> None:

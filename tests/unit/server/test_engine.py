@@ -60,23 +60,17 @@ def test_what_has_gathered_is_one_step():
     assert run([[1], gate, [2], [3], [4]], scenario) == [[1], [2, 3, 4]]
 
 
-def test_a_worker_that_is_behind_waits_for_more_but_not_with_the_first_token(monkeypatch):
+def test_a_worker_that_is_behind_waits_for_more_but_not_with_the_first_or_last_token(monkeypatch):
     async def scenario(engine, _):
-        async def until_all_have_come(seconds):
-            waits.append(seconds)
-            later.set()
-            await asyncio.gather(*(call.reading for call in engine.calls))
-
-        monkeypatch.setattr(calls, "sleep", until_all_have_come)
         first = await anext(steps := engine.generate(ASKED))
-        assert not waits
         second.set()
+        asyncio.get_running_loop().call_later(0.2, later.set)
         return [first.tokens, *[step.tokens async for step in steps]]
 
-    monkeypatch.setattr(calls, "BEHIND_SECONDS", 0)
-    waits, second, later = [], threading.Event(), threading.Event()
+    monkeypatch.setattr(calls, "LATE_SECONDS", 0)
+    monkeypatch.setattr(calls, "GATHERING_SECONDS", 1000)
+    second, later = threading.Event(), threading.Event()
     assert run([[1], second, [2], later, [3], [4]], scenario) == [[1], [2, 3, 4]]
-    assert len(waits) == 1
 
 
 def test_a_reader_that_lags_holds_back_its_own_stream_and_no_other():
