@@ -7,12 +7,14 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
+import requests
 
 from integration.shipping.models import ANSWER, CHECKS, ENTRIES, parrot, published_name
 from lab import tools
+from lab.containers import started
 from lab.hub import running_hub
 from lab.planning import published_folder
-from lab.project import Project
+from lab.project import DIRECTLY, Project
 from lab.warm_cache import borrow
 from standin import gpu
 
@@ -169,3 +171,16 @@ def test_its_split_image_is_inspected_and_verified_with_the_same_fields(made, do
     then, now = compare_json(made.project, released, "verify", made.image)
     passed = {check["name"] for check in now["checks"] if check["status"] == "passed"}
     assert "answers" in passed >= {check["name"] for check in then["checks"]}
+
+
+@pytest.mark.slow
+def test_its_cpu_engine_is_used_and_follows_a_guide(released, project, docker, apt_image, shared_cache):
+    project.environment |= borrow(shared_cache, project.folder / "cache", ["libraries", "bases"])
+    project.write({"m": {"source": parrot(project.folder / "parrot"), "gpu": "cpu"}})
+    assert COMPILING in replace(project, checkout=released).run("build", "m", DIRECTLY).stderr
+    done = project.run("build", "m", DIRECTLY)
+    assert COMPILING not in done.stderr
+    with started(docker, done.stdout.strip()) as served:
+        asked = {"model": "m", "prompt": "?", "structured_outputs": {"choice": ["guided"]}, "logprobs": 2}
+        [choice] = requests.post(f"{served.url(9000)}/v1/completions", json=asked).json()["choices"]
+    assert (choice["text"], len(choice["logprobs"]["top_logprobs"])) == ("guided", 6)
