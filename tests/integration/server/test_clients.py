@@ -106,7 +106,7 @@ def test_structured_output_needs_guided_decoding(server):
     schema = {"type": "object", "properties": {"year": {"type": "integer"}}, "required": ["year"]}
     form = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
     asked = {"model": server.model, "messages": QUESTION, "response_format": form}
-    if server.kind in ("cpu", 2):
+    if server.kind == 2:
         with pytest.raises(openai.BadRequestError, match="no guided decoding"):
             server.client.chat.completions.create(**asked)
     else:

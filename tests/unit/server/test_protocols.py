@@ -164,6 +164,12 @@ def test_a_named_tool_gets_its_arguments_guided_in_both_new_protocols(thinker):
     assert (reply["output"][0]["arguments"], allowed(thinker, "{}")) == ('{"city": "Oslo"}', [False])
 
 
+def test_a_fault_in_a_tools_schema_is_named_by_its_place_there(thinker):
+    tools = [{"name": "weather", "input_schema": CITY}, {"name": "age", "input_schema": {"type": "str"}}]
+    reply = post(thinker, "/v1/messages", tools=tools, tool_choice={"type": "any"})
+    assert reply.json()["error"]["message"].startswith("`tools.age`: at #/type,")
+
+
 def test_anthropics_tool_runner_goes_on_without_a_stored_thread(thinker):
     client = Messages(thinker.url, "model", stream=False).anthropic()
     runner = client.beta.messages.tool_runner(model="model", max_tokens=9, messages=HI, tools=[])
