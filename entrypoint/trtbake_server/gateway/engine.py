@@ -40,11 +40,11 @@ class TritonModel:
     # Set by `wait_until_loaded`.
     tensors: Tensors
 
-    def __init__(self, host: str, port: int, token: str, *, hears_stop_requests: bool = True) -> None:
+    def __init__(self, host: str, port: int, token: str) -> None:
         self._channel = grpc.aio.insecure_channel(f"ipv4:{host}:{port}", list(CHANNEL_OPTIONS.items()))
         self._triton = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
         self._credentials = ((f"triton-grpc-protocol-{TOKEN_HEADER}", token),)
-        self._stops_by_request = hears_stop_requests
+        self._stops_by_request = False
         self._stopping: set[asyncio.Task[None]] = set()
         self._responses_of_ended_calls = 0
         self.calls: set[Call] = set()
@@ -59,7 +59,7 @@ class TritonModel:
             await asyncio.sleep(POLL_SECONDS)
         self.tensors = Tensors(model, vocabulary_size, engine_config)
         version = tuple(map(int, re.findall(r"\d+", server.version)))
-        self._stops_by_request &= version < FIRST_SAFE_TO_CANCEL and self.tensors.accepts("stop")
+        self._stops_by_request = version < FIRST_SAFE_TO_CANCEL and self.tensors.accepts("stop")
 
     async def is_live(self) -> bool:
         return bool((await self._triton.ServerLive(service_pb2.ServerLiveRequest())).live)

@@ -41,9 +41,7 @@ async def _serve(root: Path, assignment: Assignment) -> None:
     state, vocabulary = SharedState(Path(assignment.state)), Vocabulary(root / "tokenizer")
     if vocabulary.template.defect and assignment.index == 0:
         logging.getLogger(__name__).info("%s Only /v1/completions will answer.", vocabulary.template.defect)
-    # Without streaming, the CPU model takes no further request until it has answered.
-    hears_stops = record.streaming or record.toolchain != "cpu"
-    engine = TritonModel(settings.own_address, settings.grpc_port, token, hears_stop_requests=hears_stops)
+    engine = TritonModel(settings.own_address, settings.grpc_port, token)
     preparer = RequestPreparer(record, vocabulary, engine, settings)
     gateway = Gateway(settings, preparer, state, assignment.index, token)
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import requests
 
-from integration.server.probing import exit_code, processes_of, ranks_of
+from integration.server.probing import exit_code, metric, processes_of, ranks_of
 from lab.containers import started
 from lab.services import wait_for
 
@@ -41,6 +41,12 @@ def test_probes_log_and_spans_of_an_engine_that_stands_still(docker, cpu_image):
                 assert b": waiting" in events
                 wait_for(lambda: "have had no token" in requests.get(f"{url}/health/live").text, "a stall", 60)
         wait_for(lambda: requests.get(f"{url}/health/live").ok, "the stall to end", 60)
+
+        # This Triton is too early to be cancelled. Left alone, these would run for minutes.
+        body = asked | {"max_tokens": 2000, "ignore_eos": True, "n": 16, "stop": " "}
+        choices = requests.post(f"{url}/v1/completions", json=body).json()["choices"]
+        assert {choice["finish_reason"] for choice in choices} == {"stop"}
+        wait_for(lambda: metric(served, "trtbake_kv_cache_usage_ratio") == 0, "the generations to end", 30)
 
         served.container.stop(timeout=45)
         assert exit_code(served) == 0

@@ -30,7 +30,6 @@ from trtbake_server.settings import Settings
 from trtbake_server.shared_state import Phase, SharedState
 
 CPU_TEMPLATE = (assets.SERVER_PACKAGE / "cpu/templates/tensorrt_llm/config.pbtxt").read_text()
-GUIDE_INPUTS = {"guided_decoding_guide_type": "BYTES", "guided_decoding_guide": "BYTES"}
 
 
 def inputs_of(template):
@@ -145,7 +144,7 @@ def web_server(text):
 @contextmanager
 def gateway(folder, *, inputs=None, settings=None, version="2.59.1", **manifest_changes):
     (shared := folder / "metrics").mkdir(exist_ok=True)
-    scripted = ScriptedTriton(inputs or inputs_of(CPU_TEMPLATE) | GUIDE_INPUTS, version)
+    scripted = ScriptedTriton(inputs or inputs_of(CPU_TEMPLATE), version)
     manifest = replace(MANIFEST, **manifest_changes)
     state, vocabulary, loop = SharedState.create(folder / "state", 2), Vocabulary(folder), asyncio.new_event_loop()
     state.enter(Phase.SERVING)
