@@ -7,8 +7,8 @@ from contextlib import suppress
 from trtbake_server import parts
 from trtbake_server.manifest import Manifest
 
-# An H100 makes up to 28,000 tokens a second. That is about two cores of a worker's time, and a worker can use one.
-GPU_WORKERS = 4
+# An H100 makes up to 28,000 tokens a second. That is up to five cores of a worker's time, and a worker can use one.
+GPU_WORKERS = 6
 # A worker with a large tokenizer holds about a third of this. The rest is left for Triton.
 BYTES_PER_WORKER = 1 << 30
 # In the second and the first version of cgroups: the files that together hold a quota and its period.

@@ -90,12 +90,12 @@ class Workload:
     def cores(self) -> int:
         """Each rank keeps one busy, and the others carry tokens.
 
-        At an H100's 28,000 a second, the gateway takes up to three cores and Triton one. The other cards make far
+        At an H100's 28,000 a second, the gateway takes up to five cores and Triton one. The other cards make far
         fewer, and clouds put them in machines of four cores, where a request for more than three would not fit.
         """
         if not self.gpus:
             return 1
-        return self.gpus + (4 if self.gpu.capability[0] in FASTEST_GENERATIONS else 2)
+        return self.gpus + (6 if self.gpu.capability[0] in FASTEST_GENERATIONS else 2)
 
     @property
     def memory_request_bytes(self) -> int:

@@ -16,11 +16,11 @@ PLENTY = 64 << 30
 @pytest.mark.parametrize(
     ("cores", "files", "memory", "workers"),
     [
-        (96, {}, PLENTY, 4),
+        (96, {}, PLENTY, 6),
         (2, {"cpu.max": "800000 100000\n"}, PLENTY, 2),
-        (96, {"cpu.max": "max 100000\n"}, PLENTY, 4),
+        (96, {"cpu.max": "max 100000\n"}, PLENTY, 6),
         (96, {"cpu.max": "150000 100000\n"}, PLENTY, 2),
-        (96, {"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, PLENTY, 4),
+        (96, {"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, PLENTY, 6),
         (96, {"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"}, PLENTY, 1),
         (96, {}, 2 << 30, 2),
         (96, {}, 500 << 20, 1),
@@ -38,7 +38,7 @@ def test_workers_fit_the_containers_limits(tmp_path, monkeypatch, cores, files, 
 
 @pytest.mark.parametrize(
     ("changes", "cores"),
-    [({}, 5), ({"ranks": 8}, 12), ({"gpu": GpuRecord("l4-24gb", [8, 9], 58, 23034)}, 3), ({"gpu": None}, 1)],
+    [({}, 7), ({"ranks": 8}, 14), ({"gpu": GpuRecord("l4-24gb", [8, 9], 58, 23034)}, 3), ({"gpu": None}, 1)],
 )
 def test_a_deployment_asks_for_the_cores_that_its_gpu_keeps_busy(changes, cores):
     assert Workload(ImageRecord("image:tag", None, replace(MANIFEST, **changes), 0), 30).cores == cores
