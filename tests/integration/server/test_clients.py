@@ -73,9 +73,8 @@ def test_the_openai_client_gets_the_same_answer_streamed_or_not(server):
     *chunks, last = server.client.chat.completions.create(**asked, stream=True, stream_options={"include_usage": True})
     assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == whole.choices[0].message.content != ""
     assert chunks[-1].choices[0].finish_reason == whole.choices[0].finish_reason
-    assert last.usage.prompt_tokens == whole.usage.prompt_tokens
-    assert last.usage.completion_tokens == whole.usage.completion_tokens
-    assert last.usage.total_tokens == whole.usage.total_tokens
+    may_differ = {"prompt_tokens_details": {"cached_tokens"}}
+    assert last.usage.model_dump(exclude=may_differ) == whole.usage.model_dump(exclude=may_differ)
     # The second request finds the prompt's first block cached, where the engine reuses blocks of that size.
     cached = [usage.prompt_tokens_details.cached_tokens for usage in (whole.usage, last.usage)]
     assert cached == [0, 32 if server.kind == 1 else 0]
