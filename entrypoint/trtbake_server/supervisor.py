@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from trtbake_server import processes
+from trtbake_server import connections, processes
 from trtbake_server.failure import Exit, Failure
 from trtbake_server.settings import STOP_MARGIN_SECONDS, Settings
 from trtbake_server.shared_state import Phase, SharedState
@@ -127,6 +127,17 @@ class Supervisor:
         self._wait(lambda: self._triton.returncode is not None or self._stops.count > 1, ended_by, watching=False)
         if self._triton.returncode != 0:
             log.warning("Triton did not end in good order. A client that keeps a connection to it open can cause that.")
+        self._wait_for_slow_clients(ended_by)
+
+    def _wait_for_slow_clients(self, deadline: float) -> None:
+        """A container's network ends with it, and what the kernel has not yet delivered is then lost."""
+        ports = {*self._settings.ports.values()}
+        if not (count := connections.still_sending(ports)):
+            return
+        log.info("Waiting for %d connections to take the rest of their answers.", count)
+        self._wait(lambda: not connections.still_sending(ports) or self._stops.count > 1, deadline, watching=False)
+        if count := connections.still_sending(ports):
+            log.warning("%d connections did not take all of their answers. TRTBAKE_DRAIN_SECONDS gives more.", count)
 
     def _stop_workers(self) -> None:
         """They first tell the clients that are left that their answers are incomplete."""

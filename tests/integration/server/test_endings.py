@@ -1,5 +1,10 @@
 """Each way in which a container refuses to start or ends early has its own exit code."""
 
+import http.client
+import json
+import socket
+from contextlib import closing
+
 import openai
 import pytest
 
@@ -63,3 +68,24 @@ def test_a_killed_rank_ends_the_container_and_its_streams_get_an_error(docker, p
             list(chunks)
         assert exit_code(served) == 24
         wait_for(lambda: "error: rank 1 died" in served.logs(), served.logs, 5)
+
+
+def test_a_stop_waits_until_a_slow_client_has_its_whole_answer(docker, pair_image):
+    # More than the client's buffer holds, and less than the server's, so the request counts as finished.
+    asked = {"model": "tiny-2", "prompt": "a " * 200, "echo": True, "n": 16, "max_tokens": 1}
+    with started(docker, pair_image(), gpus=True, shm_size="1g", env={"TRTBAKE_DRAIN_SECONDS": "120"}) as served:
+        # Not through the published port: Docker's proxy would take the whole answer at once.
+        address = served.container.attrs["NetworkSettings"]["Networks"]["bridge"]["IPAddress"]
+        with closing(http.client.HTTPConnection(address, 9000)) as client:
+            client.sock = socket.socket()
+            client.sock.settimeout(60)
+            client.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1)
+            client.sock.connect((address, 9000))
+            client.request("POST", "/v1/completions", json.dumps(asked))
+            reply = client.getresponse()
+            served.container.kill("TERM")
+            wait_for(lambda: "Waiting for 1 connections" in served.logs(), served.logs, 60)
+            choices = json.load(reply)["choices"]
+        assert [choice["text"].startswith(asked["prompt"]) for choice in choices] == [True] * 16
+        assert exit_code(served) == 0
+        assert "did not" not in served.logs()
