@@ -152,8 +152,12 @@ def test_docker_stop_loses_no_token_of_16_streams(server, current_docker):
         chunks = server.client.completions.create(model=server.model, stream=True, **asked)
         choices = [next(chunks).choices[0]]
         all_begun.wait(120)
-        choices += [chunk.choices[0] for chunk in chunks]
-        return sum(len(choice.token_ids) for choice in choices), choices[-1].finish_reason
+        try:
+            choices.extend(chunk.choices[0] for chunk in chunks)
+            ending = choices[-1].finish_reason
+        except openai.APIError as error:
+            ending = error.message
+        return sum(len(choice.token_ids) for choice in choices), ending
 
     with ThreadPoolExecutor(17) as pool, requests.Session() as idle:
         idle.get(f"{url}/health/live")
@@ -163,7 +167,8 @@ def test_docker_stop_loses_no_token_of_16_streams(server, current_docker):
         stopping = pool.submit(server.served.container.stop, timeout=135)
         wait_for(lambda: requests.get(f"{url}/health/ready").status_code == 503, "readiness to fail", 20)
         assert requests.post(f"{url}/v1/completions", json={}).json()["error"]["code"] == "stopping"
-        assert [*streams] == [(length, "length")] * 16
         stopping.result()
-    assert exit_code(server.served) == 0
-    assert "good order" not in server.served.logs(), server.served.logs()[-3000:]
+    # Only the server's side tells a cut connection from a process that died or a drain that ran out.
+    answers, code, logs = [*streams], exit_code(server.served), server.served.logs()
+    assert (answers, code) == ([(length, "length")] * 16, 0), f"{answers}, exit code {code}:\n{logs[-6000:]}"
+    assert "good order" not in logs, logs[-3000:]
