@@ -82,7 +82,9 @@ def _bridge():
         routes = subprocess.run([ip, "address"], capture_output=True, text=True, check=True).stdout
         number = next(n for n in range(200, 255) if f"172.29.{n}." not in routes and f"trtbake{n}" not in routes)
         name = f"trtbake{number}"
-        for words in (f"link add {name} type bridge", f"address add 172.29.{number}.1/24 dev {name}"):
+        # Without a MAC address of its own it borrows a container's. When that one ends, the others' packets get lost.
+        bridge = f"link add {name} address 02:42:ac:1d:{number:02x}:01 type bridge"
+        for words in (bridge, f"address add 172.29.{number}.1/24 dev {name}"):
             subprocess.run([ip, *words.split()], check=True)
     try:
         yield name
