@@ -3,6 +3,7 @@
 import json
 from contextlib import contextmanager
 
+import psutil
 import requests
 
 from integration.server.probing import exit_code, metric, processes_of, ranks_of
@@ -12,11 +13,17 @@ from lab.services import wait_for
 TRACE = "0af7651916cd43dd8448eb211c80319c"
 
 
+def stands_still(process):
+    return all(psutil.Process(thread.id).status() == psutil.STATUS_STOPPED for thread in process.threads())
+
+
 @contextmanager
 def paused(processes):
     for process in processes:
         process.suspend()
     try:
+        # One thread takes the signal, and the others go on answering until it has had a core.
+        wait_for(lambda: all(map(stands_still, processes)), "every thread to stop", 60)
         yield
     finally:
         for process in processes:
