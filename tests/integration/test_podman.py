@@ -7,13 +7,13 @@ import shutil
 import pytest
 import requests
 
-from integration.deploy.host import check, free_offset
+from integration.deploy.host import check
 from integration.shipping.guarded import PASSWORD, USER, guarded_registry
 from integration.shipping.models import ANSWER, CHECKS, parrot
 from lab.podman import path_without_docker, podman_engine, program_folder
 from lab.project import DIRECTLY, Project
 from lab.python_base import load_python_base
-from lab.services import wait_for
+from lab.services import free_offset, wait_for
 from trtbake.image.description import HEALTH
 from trtbake.oci.docker import Docker
 from trtbake.toolchains.cpu import apt_base

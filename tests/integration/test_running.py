@@ -8,7 +8,7 @@ import pytest
 import requests
 
 from lab.project import DIRECTLY
-from lab.services import free_port, wait_for
+from lab.services import free_offset, wait_for
 from lab.tiny_model import tiny_model
 from standin import gpu
 
@@ -61,7 +61,7 @@ def killed_afterwards(process):
 
 
 def test_run_serves_an_image_behind_its_key_and_ends_with_trtbake(project, mixed_host, image, deployed):
-    offset = free_port() - 9000
+    offset = free_offset()
     arguments = ("run", image, "--host", "0.0.0.0", "--port-offset", offset)
     assert not (project.folder / "models.yaml").exists()
     with killed_afterwards(project.start(*arguments, TRTBAKE_API_KEY=KEY)) as process:

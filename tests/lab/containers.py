@@ -10,9 +10,8 @@ from docker.types import DeviceRequest
 from testcontainers.core.config import testcontainers_config
 from testcontainers.core.container import DockerContainer
 
-from lab.services import wait_for
+from lab.services import PORTS, wait_for
 
-PORTS = (8000, 8001, 8002, 9000)
 # Its clean-up container would have to be pulled. The daemon's own fixture removes what is left.
 testcontainers_config.ryuk_disabled = True
 

@@ -1,14 +1,32 @@
 """Start a process for the length of a `with` block, and wait for things to come up."""
 
+import itertools
+import os
+import random
 import socket
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+
+PORTS = (8000, 8001, 8002, 9000)
+# A port that the kernel chose could go to any connection before its server starts. So each worker has a range of its
+# own, below the kernel's.
+FIRST_OFFSET = 2000 * (1 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % 10)
+OFFSETS = itertools.cycle(random.sample(range(FIRST_OFFSET, FIRST_OFFSET + 1000, 4), 250))
+
+
+def free_offset():
+    """One by which all of an image's ports can move."""
+    for offset in itertools.islice(OFFSETS, 250):
+        with suppress(OSError), ExitStack() as stack:
+            for port in PORTS:
+                stack.enter_context(socket.create_server(("127.0.0.1", port + offset)))
+            return offset
+    raise RuntimeError("none of this worker's ports is free")
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    return PORTS[0] + free_offset()
 
 
 def wait_for(condition, what, seconds=120):

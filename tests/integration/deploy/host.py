@@ -1,24 +1,8 @@
 """What tests of a single host share."""
 
-import socket
 import subprocess
-from contextlib import ExitStack
 
-from lab.containers import PORTS
-from lab.services import free_port
 from unit.deploy.records import documents
-
-
-def free_offset():
-    while True:
-        offset = free_port() - max(PORTS)
-        try:
-            with ExitStack() as stack:
-                for port in PORTS:
-                    stack.enter_context(socket.create_server(("127.0.0.1", port + offset)))
-            return offset
-        except OSError:
-            continue
 
 
 def write_files(user_data, root):

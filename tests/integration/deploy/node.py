@@ -7,9 +7,8 @@ from pathlib import Path
 
 import requests
 
-from lab.containers import PORTS
 from lab.daemon import Daemon
-from lab.services import wait_for
+from lab.services import PORTS, wait_for
 from unit.deploy.records import size_of
 
 

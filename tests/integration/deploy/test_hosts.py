@@ -6,10 +6,10 @@ import sys
 import pytest
 import requests
 
-from integration.deploy.host import check, free_offset, write_files, write_programs
+from integration.deploy.host import check, write_files, write_programs
 from integration.deploy.node import Container
 from lab import scenarios, tools
-from lab.services import free_port
+from lab.services import free_offset, free_port
 from unit.deploy.records import documents, record, text_for
 
 # The programs of a host that has nothing yet. Installing a package makes its program appear.

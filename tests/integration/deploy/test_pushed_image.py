@@ -12,10 +12,10 @@ import pytest
 import requests
 
 from integration.deploy.fleet import Fleet
-from integration.deploy.host import check, free_offset, write_files, write_programs
+from integration.deploy.host import check, write_files, write_programs
 from integration.deploy.node import Container, end_pod, pods_of, running_pod
 from lab import tools
-from lab.services import free_port, service, wait_for
+from lab.services import free_offset, free_port, service, wait_for
 from lab.wheels import wheels
 from standin import gpu
 from trtbake.cache import link_tree
