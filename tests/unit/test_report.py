@@ -4,7 +4,6 @@ import base64
 import json
 import os
 import re
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -43,15 +42,20 @@ def no_daemon(monkeypatch, tmp_path):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none")
 
 
+def started(project, action, **variables):
+    (project.folder / "action.py").write_text(action)
+    variables = {**os.environ, "PYTHONPATH": f"{CHECKOUT}/src:{CHECKOUT}/entrypoint", **variables}
+    command = [sys.executable, "-c", HARNESS]
+    return subprocess.Popen(command, cwd=project.folder, env=variables, stderr=subprocess.PIPE, text=True)
+
+
 @pytest.fixture
 def act(project):
     def run(action, expect=1, **variables):
-        (project.folder / "action.py").write_text(action)
-        variables = {**os.environ, "PYTHONPATH": f"{CHECKOUT}/src:{CHECKOUT}/entrypoint", **variables}
-        command = [sys.executable, "-c", HARNESS]
-        done = subprocess.run(command, cwd=project.folder, env=variables, capture_output=True, text=True)
-        assert done.returncode == expect, done.stderr
-        return done.stderr
+        with started(project, action, **variables) as process:
+            said = process.stderr.read()
+        assert process.returncode == expect, said
+        return said
 
     return run
 
@@ -121,10 +125,13 @@ def test_where_files_do_not_last_the_report_is_printed_and_the_failure_comes_las
     assert said.splitlines()[-2].startswith("error: the convert step failed")
 
 
-def test_a_tool_that_hung_until_it_was_interrupted_is_on_record(act, project):
-    code = "import os, time; print('timing ' + 'kernels', flush=True); time.sleep(0.5); os.kill({}, {}); time.sleep(60)"
-    said = act(f"import os; step({code!r}.format(os.getpid(), {signal.SIGTERM:d}))", expect=130)
-    assert "`trtbake report`" in said
+def test_a_tool_that_hung_until_it_was_interrupted_is_on_record(project):
+    hanging = "import time; print('timing ' + 'kernels', flush=True); time.sleep(60)"
+    with started(project, f"step({hanging!r})") as process:
+        assert "  timing kernels\n" in process.stderr
+        process.terminate()
+        assert "`trtbake report`" in process.stderr.read()
+    assert process.returncode == 130
     assert "timing kernels" in Path(project.run("report").stdout.strip()).read_text()
 
 
