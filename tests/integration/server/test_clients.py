@@ -107,9 +107,11 @@ def test_a_seed_repeats_its_choices_and_no_seed_does_not(server):
 
 
 def test_structured_output_needs_guided_decoding(server):
-    schema = {"type": "object", "properties": {"year": {"type": "integer"}}, "required": ["year"]}
+    # Without bounds, the model may write digits until it runs out of tokens.
+    year = {"type": "integer", "minimum": 1000, "maximum": 2999}
+    schema = {"type": "object", "properties": {"year": year}, "required": ["year"]}
     form = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
-    asked = {"model": server.model, "messages": QUESTION, "response_format": form}
+    asked = {"model": server.model, "messages": QUESTION, "response_format": form, "temperature": 0}
     if server.kind == 2:
         with pytest.raises(openai.BadRequestError, match="no guided decoding"):
             server.client.chat.completions.create(**asked)

@@ -50,7 +50,7 @@ def test_probes_log_and_spans_of_an_engine_that_stands_still(docker, cpu_image):
         wait_for(lambda: requests.get(f"{url}/health/live").ok, "the stall to end", 60)
 
         # This Triton is too early to be cancelled. Left alone, these would run for minutes.
-        body = asked | {"max_tokens": 2000, "ignore_eos": True, "n": 16, "stop": " "}
+        body = asked | {"max_tokens": 2000, "ignore_eos": True, "n": 16, "stop": " ", "seed": 1}
         choices = requests.post(f"{url}/v1/completions", json=body).json()["choices"]
         assert {choice["finish_reason"] for choice in choices} == {"stop"}
         wait_for(lambda: metric(served, "trtbake_kv_cache_usage_ratio") == 0, "the generations to end", 30)
