@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import cache
 
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lab import dimensions
@@ -17,9 +17,7 @@ from trtbake.recipe.gpus import GPUS
 from trtbake.toolchains.trtllm.methods import METHODS
 from trtbake.toolchains.trtllm.releases import RELEASES
 
-seeded = settings(
-    max_examples=600, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
-)
+seeded = settings(max_examples=600)
 cached_parser = cache(parser)
 choose = st.sampled_from
 VALUES = {

@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from lab.planning import plan_of
@@ -52,7 +52,6 @@ def test_a_required_placeholder_that_is_left_over_names_file_and_key(key, files)
     assert {(p.location, p.field) for p in raised.value.problems} == {(f"{model}/config.pbtxt", key) for model in files}
 
 
-@settings(derandomize=True, database=None, deadline=None)
 @given(st.text(alphabet=st.sampled_from('a7,:"\\\n\r\t#${}é ')))
 def test_a_quoted_value_never_becomes_syntax(value):
     template = 'name: "m" # ${unused}\nparameters { key: "k" value { string_value: "#${v}" } }'

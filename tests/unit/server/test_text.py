@@ -6,7 +6,7 @@ import json
 import pytest
 import sentencepiece
 from huggingface_hub import snapshot_download
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoTokenizer, LlamaTokenizer
 
@@ -69,7 +69,6 @@ def test_prompt_tokens_equal_those_of_transformers(pair):
     assert ours.encode_prompt(TEXT) == theirs.encode(TEXT)
 
 
-@settings(deadline=None)
 @given(st.one_of(st.just(TEXT), st.text(st.sampled_from(TEXT))))
 def test_joined_pieces_equal_the_whole_text(pair, text):
     tokens = pair[0].encode(text)
