@@ -108,7 +108,7 @@ def test_a_rate_limit_is_waited_out_as_announced(project, hub, model, limited, m
     monkeypatch.setattr(hub, "answer", limit_at_first_request)
     said = project.run("plan").stderr
     # Files that are fetched side by side each say so, and one that is asked for later has less time left.
-    assert re.fullmatch(r"(Can't get org/tiny: the Hub's rate limit is reached. Trying again in [123].0 s.\n)+", said)
+    assert re.fullmatch(r"(Can't get org/tiny: the Hub's rate limit is reached. Trying again in [23].0 s.\n)+", said)
     assert "again in 3.0 s" in said
 
 

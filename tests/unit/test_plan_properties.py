@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import cache
 
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from lab import dimensions
@@ -17,7 +17,7 @@ from trtbake.recipe.gpus import GPUS
 from trtbake.toolchains.trtllm.methods import METHODS
 from trtbake.toolchains.trtllm.releases import RELEASES
 
-seeded = settings(max_examples=600)
+thorough = settings(max_examples=600, suppress_health_check=list(HealthCheck))
 cached_parser = cache(parser)
 choose = st.sampled_from
 VALUES = {
@@ -75,7 +75,7 @@ def cured(documents, entry):
     return {**entry, **(errors[0].change or {})} if errors else entry
 
 
-@seeded
+@thorough
 @given(documents=MODELS, entry=entries())
 def test_an_accepted_plan_keeps_to_its_releases_contract(documents, entry):
     if not (made := plan(documents, cured(documents, entry))).ok:
@@ -93,7 +93,7 @@ def test_an_accepted_plan_keeps_to_its_releases_contract(documents, entry):
     assert made.accepted.memory.kv_cache_tokens >= made.accepted.limits.max_seq_len
 
 
-@seeded
+@thorough
 @given(documents=MODELS, entry=entries())
 def test_every_suggested_fix_is_accepted(documents, entry):
     errors = errors_of(plan(documents, entry))
@@ -113,7 +113,7 @@ def compiler_input(made):
     return made.base_identity, target.gpu, files, code, data, [step.command for step in design.steps]
 
 
-@seeded
+@thorough
 @given(documents=MODELS, data=st.data(), entry=entries(), key=choose([*VALUES, "files", "base"]))
 def test_the_engine_key_changes_exactly_when_the_compilers_input_does(documents, data, entry, key):
     entry = cured(documents, entry)

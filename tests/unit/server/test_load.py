@@ -112,9 +112,8 @@ def test_a_paused_triton_is_neither_live_nor_ready(api, monkeypatch):
 def test_requests_without_tokens_fail_liveness_until_the_engine_moves(folder, quick_clock):
     with gateway(folder, settings={"stall_seconds": 2}) as api:
         api.triton.script = [[64], threading.Event()]
-        with asking(api, stream=True) as stuck:
+        with asking(api):
             # On this clock the wait for the first token can be a stall too, and one that ends.
-            stuck.recv(1)
             wait_for(lambda: sum(api.state.of_workers(Figure.RESPONSES)), "the token to be counted", 20)
             wait_for(lambda: status_of(api, "health/live") == 503, "liveness to fail", 20)
             assert "TRTBAKE_STALL_SECONDS" in requests.get(f"{api.url}/health/ready").text
