@@ -82,9 +82,9 @@ def _release_files(release):
     }
     files = {name: path.read_text() for name, path in copies.items()}
     # The text comes from the CPU engine, under a name that the product's own copy can't shadow.
-    for name in ("engine.py", "generation.py", "steering.py", "tensors.py"):
-        source = (assets.SERVER_PACKAGE / "cpu" / name).read_text()
-        files[f"{SITE}/standin_cpu/{name}"] = source.replace("trtbake_server.cpu", "standin_cpu")
+    for name in ("cpu/engine.py", "cpu/generation.py", "cpu/steering.py", "models/tensors.py"):
+        source = (assets.SERVER_PACKAGE / name).read_text()
+        files[f"{SITE}/standin_cpu/{Path(name).name}"] = source.replace("trtbake_server.cpu", "standin_cpu")
     if version := xgrammar.VERSIONS.get(release.contract):
         files |= {f"{SITE}/{path.name}": path.read_bytes() for path in xgrammar.bindings(version, "3.12").glob("*.so")}
     files[f"{SITE}/tensorrt_llm/contract"] = release.contract

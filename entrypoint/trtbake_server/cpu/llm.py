@@ -9,11 +9,11 @@ from typing import Any
 
 import triton_python_backend_utils as backend
 
-from trtbake_server.cpu import tensors
 from trtbake_server.cpu.engine import CpuGenerator
 from trtbake_server.cpu.generation import Generation
 from trtbake_server.cpu.guide import GrammarGuide, grammar_of
 from trtbake_server.cpu.scores import Scores
+from trtbake_server.models import tensors
 
 FINAL = backend.TRITONSERVER_RESPONSE_COMPLETE_FINAL
 # Fields of a generation, by the optional tensor that sets them.

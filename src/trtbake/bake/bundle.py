@@ -106,7 +106,8 @@ def _copy(source: Path, target: Path) -> None:
 
 
 def _write_repository(plan: Plan, serving: Serving, folder: Path) -> None:
-    _copy(serving.templates, folder)
+    for models in serving.templates:
+        _copy(models, folder)
     configs = {path.parent.name: path for path in sorted(folder.glob("*/config.pbtxt"))}
     texts = {model: path.read_text() for model, path in configs.items()}
     filled = templates.fill_all(texts, serving.triton_parameters, plan.target.settings.triton_parameters)

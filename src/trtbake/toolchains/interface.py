@@ -27,8 +27,8 @@ class Serving:
     limits: Limits
     max_prompt_tokens: int
     ranks: int
-    # A folder of Triton models whose config.pbtxt files still have their placeholders.
-    templates: Path
+    # Folders of Triton models whose config.pbtxt files still have their placeholders.
+    templates: Sequence[Path]
     triton_parameters: Mapping[str, str]
     guided_decoding: bool = False
 

@@ -7,8 +7,11 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from trtbake import assets
 from trtbake.errors import Problem, ProblemsFound, nearest_or_all
 
+# The models around a `tensorrt_llm` that is not NVIDIA's.
+OWN_ENSEMBLE = assets.SERVER_PACKAGE / "models" / "templates"
 # A comment, a quoted string, or a placeholder outside both.
 TOKEN = re.compile(r"""(?P<comment>#.*)|(?P<string>"(?:\\.|[^"\\\n])*")|\$\{(?P<bare>\w+)\}""")
 PLACEHOLDER = re.compile(r"\$\{(\w+)\}")

@@ -15,9 +15,10 @@ from trtbake.toolchains.cpu import apt_base
 from trtbake.toolchains.cpu.rules import RULES
 from trtbake.toolchains.design import EngineDesign, Limits, Memory, Precision, Target
 from trtbake.toolchains.interface import Rule, Serving, SubstituteBase
+from trtbake.toolchains.templates import OWN_ENSEMBLE
 from trtbake_server.manifest import ROOT, ServerRecord
 
-TEMPLATES = assets.SERVER_PACKAGE / "cpu" / "templates"
+TEMPLATES = (OWN_ENSEMBLE, assets.SERVER_PACKAGE / "cpu" / "templates")
 REQUIREMENTS = assets.SERVER_PACKAGE / "cpu" / "requirements.txt"
 # Apart from those, which convert the model and so are in its engine's key.
 GUIDE_REQUIREMENTS = assets.SERVER_PACKAGE / "cpu" / "guide-requirements.txt"
@@ -44,7 +45,7 @@ class CpuToolchain:
         command=[f"{{root}}/lib/{TRITON}/bin/tritonserver", f"--backend-directory={{root}}/lib/{TRITON}/backends"],
         # Triton embeds Python, and must find the one that the libraries were fetched for.
         environment={
-            "TRTBAKE_BUNDLE": "{root}",
+            "TRTBAKE_MODEL_PATH": "{root}/entrypoint:{root}/lib",
             "LD_LIBRARY_PATH": "{python}/lib",
             "PATH": "{python}/bin:/usr/bin:/bin",
         },

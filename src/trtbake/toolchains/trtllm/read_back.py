@@ -69,7 +69,7 @@ def serving(target: Target, design: EngineDesign, entry: Path) -> Serving:
         limits=limits,
         max_prompt_tokens=commands.max_prompt_tokens(limits, chunked=paged),
         ranks=built("world_size", model.get("mapping", {}), target.ranks),
-        templates=entry / "templates",
+        templates=[entry / "templates"],
         triton_parameters=values | (parameters.GUIDED_DECODING if guided else {}),
         guided_decoding=guided,
     )

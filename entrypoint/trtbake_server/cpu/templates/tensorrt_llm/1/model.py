@@ -2,7 +2,7 @@ import os
 import sys
 
 # Triton starts Python isolated, so PYTHONPATH has no effect.
-sys.path[:0] = [f"{os.environ['TRTBAKE_BUNDLE']}/{part}" for part in ("entrypoint", "lib")]
+sys.path[:0] = os.environ["TRTBAKE_MODEL_PATH"].split(os.pathsep)
 
 from trtbake_server.cpu.llm import Llm  # noqa: E402
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 from tokenizers import Tokenizer
 
-from trtbake_server.cpu import tensors
+from trtbake_server.models import tensors
 
 
 class _WithTokenizer:
