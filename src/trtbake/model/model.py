@@ -4,30 +4,18 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from trtbake.model import fetch, selection
 from trtbake.model.contents import Source
+from trtbake.model.formats import Prequantized as Prequantized
+from trtbake.model.formats import read_format
 from trtbake.model.shape import Config, Shape, read_shape
 from trtbake.model.snapshot import Snapshot
-from trtbake.model.tensors import PACKINGS
+from trtbake.model.tensors import has_known_tensors
 from trtbake.model.tokens import StrayTokens
-from trtbake.model.weights import Comparison, Weights
+from trtbake.model.weights import Comparison, StoredBytes, Weights
 
 DESCRIBING_FILES = ("config.json", "tokenizer_config.json", *selection.QUANTIZATION_FILES)
-
-
-@dataclass(frozen=True)
-class Prequantized:
-    """How the source's weights are already quantized."""
-
-    method: str
-    details: Mapping[str, Any]
-
-    @property
-    def has_known_tensors(self) -> bool:
-        usual_kernel = self.method != "awq" or str(self.details.get("version", "gemm")).lower() == "gemm"
-        return self.method in PACKINGS and self.details.get("bits", 4) == 4 and usual_kernel
 
 
 @dataclass(frozen=True)
@@ -47,9 +35,13 @@ class Model:
     def comparison(self) -> Comparison | None:
         """None also for a kind of quantization whose tensors are not known. No toolchain takes those."""
         source = self.prequantized
-        if not self.weights or (source and not source.has_known_tensors):
+        if not self.weights or (source and not has_known_tensors(source)):
             return None
         return Comparison(self.weights, self.shape, self.config, source.method if source else None)
+
+    @cached_property
+    def stored_bytes(self) -> StoredBytes | None:
+        return self.weights.stored_bytes(self.shape.layers) if self.weights else None
 
     def with_contents(self, *, may_ask_hub: bool) -> "Model":
         source = Source(self.snapshot, self.folder, may_ask_hub)
@@ -91,30 +83,5 @@ def model_from(snapshot: Snapshot, folder: Path | None, documents: Mapping[str, 
         config=config,
         tokenizer_config=documents.get("tokenizer_config.json", {}),
         shape=read_shape(config),
-        prequantized=_prequantized(documents),
+        prequantized=read_format(documents),
     )
-
-
-def _prequantized(documents: Mapping[str, Config]) -> Prequantized | None:
-    # ModelOpt's older exports say nothing in config.json.
-    if isinstance(details := documents.get("hf_quant_config.json", {}).get("quantization"), dict):
-        return Prequantized(f"modelopt {details.get('quant_algo')}".lower(), details)
-    config = documents["config.json"]
-    for key in ("quantization_config", "compression_config", "quantization"):
-        if isinstance(details := config.get(key), dict):
-            method = str(details.get("quant_method", "unnamed")).lower()
-            if method == "gptq" and (layout := _other_gptq_layout(details, documents.get("quantize_config.json", {}))):
-                method = f"gptq in the {layout} layout"
-            return Prequantized(method, details)
-    if "quantize_config.json" in documents or "quant_config.json" in documents:
-        return Prequantized("one that config.json does not declare", {})
-    return None
-
-
-def _other_gptq_layout(*settings: Config) -> str | None:
-    """Version 2 stores other zero points and Marlin packs in another order, and both call themselves gptq."""
-    for details in settings:
-        stated = details.get("checkpoint_format") or details.get("format") or "gptq"
-        if (layout := "marlin" if details.get("is_marlin_format") else str(stated).lower()) != "gptq":
-            return layout
-    return None

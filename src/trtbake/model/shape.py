@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trtbake.model.architectures import ARCHITECTURES, Architecture
+from trtbake.model.layers import Layer
 from trtbake.model.snapshot import BadModel
 
 Config = Mapping[str, Any]
@@ -39,6 +40,35 @@ class Shape:
     # Biases and norms, which are never quantized.
     small_parameters_per_layer: int
     final_parameters: int
+    latent_attention: bool = False
+    recurrent_groups: int = 0
+    state_dtype: str | None = None
+    vision_parameters: int = 0
+    multimodal: bool = False
+    text_model_type: str | None = None
+
+    @property
+    def stack(self) -> tuple[Layer, ...]:
+        if self.layers > 4096:
+            raise _bad_key("num_hidden_layers", "at most 4096")
+        every, matrix = self.layout.full_attention_every, (3 if self.layout.gated_mlp else 2) * self.hidden
+        experts = matrix * self.intermediate * self.experts
+        return tuple(
+            Layer(
+                split_weights=self.query_output_weights + self.mlp_weights - experts,
+                kv_weights=self.kv_heads * self.weights_per_kv_head,
+                expert_weights=experts,
+                small=self.small_parameters_per_layer,
+                cache_elements=2 * self.kv_heads * self.head_size,
+                window=None if every and (number + 1) % every == 0 else self.sliding_window,
+                mlp_width=self.intermediate * max(self.active_experts, 1) + self.shared_intermediate,
+            )
+            for number in range(self.layers)
+        )
+
+    @property
+    def other_parameters(self) -> int:
+        return self.embedding_weights * (1 if self.tied else 2) + self.final_parameters
 
     @property
     def rope_type(self) -> str | None:

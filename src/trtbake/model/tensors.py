@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from trtbake.model.formats import Prequantized
 from trtbake.model.shape import Config, Shape
 
 HEAD = "lm_head"
@@ -108,6 +109,11 @@ class ExpectedTensors:
             shared = self._size(shape.shared_intermediate, "shared_expert_intermediate_size")
             tensors |= self._mlp("shared_expert", shared) | _module("shared_expert_gate", Size(1, ()), self.hidden)
         return _under(block, tensors)
+
+
+def has_known_tensors(source: Prequantized) -> bool:
+    usual_kernel = source.method != "awq" or str(source.details.get("version", "gemm")).lower() == "gemm"
+    return source.method in PACKINGS and source.details.get("bits", 4) == 4 and usual_kernel
 
 
 def packed(method: str, outputs: Size, inputs: Size) -> Mapping[str, tuple[Size, ...] | None]:

@@ -22,6 +22,21 @@ ADAPTER = re.compile(r"(?<![^.])(lora_\w+|ia3_l|modules_to_save)(?![^.])")
 # Older checkpoints store these, although they follow from the configuration.
 BUFFERS = re.compile(r"rotary_emb\.\w+$|\.attn\.(masked_)?bias$|^(transformer\.)?bias$")
 UNQUANTIZED_TYPES = ("F16", "BF16", "F32", "F64")
+# A decoder layer's number, under the prefixes of text and multimodal models. Vision towers have layers too.
+DECODER_LAYER = re.compile(r"(?:(?:model|language_model|backbone)\.)*layers\.(\d{1,9})\.")
+# Layers that predict further tokens are under this name, or are numbered on from the last decoder layer.
+PREDICTOR = "mtp."
+
+
+def decoder_layer(name: str) -> int | None:
+    return int(found[1]) if (found := DECODER_LAYER.match(name)) else None
+
+
+class StoredBytes(NamedTuple):
+    total: int
+    # Without the layers that predict further tokens, which only speculation loads.
+    served: int
+    largest_tensor: int
 
 
 class Weights(BaseModel):
@@ -33,6 +48,16 @@ class Weights(BaseModel):
     @property
     def true_index(self) -> dict[str, str]:
         return {name: file for file, tensors in self.files.items() for name in tensors}
+
+    def stored_bytes(self, layers: int) -> StoredBytes:
+        sizes = [(name, tensor.bits // 8) for tensors in self.files.values() for name, tensor in tensors.items()]
+        return StoredBytes(
+            total=sum(size for _, size in sizes),
+            served=sum(
+                size for name, size in sizes if not name.startswith(PREDICTOR) and (decoder_layer(name) or 0) < layers
+            ),
+            largest_tensor=max((size for _, size in sizes), default=0),
+        )
 
 
 class Mismatch(NamedTuple):
