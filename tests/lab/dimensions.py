@@ -65,3 +65,115 @@ OTHER_FILES = {
         "hf_quant_config.json": {"quantization": {"quant_algo": "FP8", "kv_cache_quant_algo": "FP8"}}
     }
 }
+
+
+def sized(model_type, *sizes, **more):
+    """The first of COLUMNS, and other keys."""
+    return {"model_type": model_type, **dict(zip(COLUMNS, sizes, strict=False)), **more}
+
+
+def whole(architecture, config, **more):
+    return {"architectures": [architecture], "torch_dtype": "bfloat16", **config, **more}
+
+
+def multimodal(architecture, model_type, text, vision, **more):
+    return whole(architecture, {"model_type": model_type, "text_config": text, "vision_config": vision}, **more)
+
+
+def tower(model_type, *sizes, **more):
+    keys = (*COLUMNS[:4], "image_size")
+    return {"model_type": model_type, **dict(zip(keys, sizes, strict=True)), "patch_size": 14, **more}
+
+
+def yarn(key, factor, **more):
+    return {key: "yarn", "factor": factor, "original_max_position_embeddings": 4096, **more}
+
+
+def gpt_oss(layers, experts):
+    """Its file states no dtype."""
+    unquantized = ["model.layers.*.self_attn", "model.layers.*.mlp.router", "model.embed_tokens", "lm_head"]
+    return {
+        "architectures": ["GptOssForCausalLM"],
+        **sized("gpt_oss", layers, 2880, 2880, 64, 8, 201088, 131072, 150000, head_dim=64, sliding_window=128),
+        "layer_types": ["sliding_attention", "full_attention"] * (layers // 2),
+        "num_local_experts": experts,
+        "num_experts_per_tok": 4,
+        "rope_scaling": yarn("rope_type", 32.0),
+        "quantization_config": {"quant_method": "mxfp4", "modules_to_not_convert": unquantized},
+    }
+
+
+FP8_BLOCKS = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}
+LATENT = {"q_lora_rank": 1536, "kv_lora_rank": 512, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128}
+SIGLIP = tower("siglip_vision_model", 27, 1152, 4304, 16, 896, vision_use_head=False)
+GEMMA_3 = {"sliding_window": 1024, "rope_scaling": {"rope_type": "linear", "factor": 8.0}}
+MAMBA = {"mamba_num_heads": 64, "mamba_head_dim": 64, "n_groups": 8, "ssm_state_size": 128, "conv_kernel": 4}
+# Each is the config.json of a model that no engine converter reads.
+PYTORCH_MODELS = {
+    "gpt-oss-20b": gpt_oss(24, 32),
+    "Qwen3-8B-FP8": whole(
+        "Qwen3ForCausalLM",
+        sized("qwen3", 36, 4096, 12288, 32, 8, 151936, 40960, 1e6, head_dim=128),
+        quantization_config=FP8_BLOCKS,
+    ),
+    "DeepSeek-V3": whole(
+        "DeepseekV3ForCausalLM",
+        sized("deepseek_v3", 61, 7168, 18432, 128, 128, 129280, 163840, 10000, **LATENT),
+        first_k_dense_replace=3,
+        moe_intermediate_size=2048,
+        n_routed_experts=256,
+        n_shared_experts=1,
+        num_experts_per_tok=8,
+        num_nextn_predict_layers=1,
+        rope_scaling=yarn("type", 40),
+        quantization_config=FP8_BLOCKS,
+        auto_map={"AutoConfig": "configuration_deepseek.DeepseekV3Config"},
+    ),
+    "Llama-4-Scout-17B-16E-Instruct": multimodal(
+        "Llama4ForConditionalGeneration",
+        "llama4",
+        sized("llama4_text", 48, 5120, 8192, 40, 8, 202048, 10485760, 5e5, head_dim=128, **LLAMA_3_1)
+        | {"intermediate_size_mlp": 16384, "interleave_moe_layer_step": 1, "attention_chunk_size": 8192}
+        | {"num_local_experts": 16, "num_experts_per_tok": 1},
+        tower("llama4_vision_model", 34, 1408, 5632, 16, 336, vision_output_dim=4096),
+    ),
+    "gemma-3-27b-it": multimodal(
+        "Gemma3ForConditionalGeneration",
+        "gemma3",
+        sized("gemma3_text", 62, 5376, 21504, 32, 16, head_dim=128, **GEMMA_3),
+        SIGLIP,
+    ),
+    "Qwen3-Next-80B-A3B-Instruct": whole(
+        "Qwen3NextForCausalLM",
+        sized("qwen3_next", 48, 2048, 5120, 16, 2, 151936, 262144, 1e7, head_dim=256),
+        full_attention_interval=4,
+        linear_conv_kernel_dim=4,
+        linear_key_head_dim=128,
+        linear_value_head_dim=128,
+        linear_num_key_heads=16,
+        linear_num_value_heads=32,
+        moe_intermediate_size=512,
+        shared_expert_intermediate_size=512,
+        num_experts=512,
+        num_experts_per_tok=10,
+    ),
+    "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16": whole(
+        "NemotronHForCausalLM",
+        sized("nemotron_h", 52, 2688, 1856, 32, 2, 131072, 262144, 10000, head_dim=128, **MAMBA),
+        hybrid_override_pattern="MEMEM*EMEMEM*EMEMEM*EMEMEM*EMEMEM*EMEMEMEM*EMEMEMEME",
+        mamba_ssm_cache_dtype="float32",
+        moe_intermediate_size=1856,
+        moe_shared_expert_intermediate_size=3712,
+        n_routed_experts=128,
+        num_experts_per_tok=6,
+        auto_map={"AutoConfig": "configuration_nemotron_h.NemotronHConfig"},
+    ),
+    # The reference folder has no file of the last two. Mistral's sizes are those of Devstral, which is built on it.
+    "gpt-oss-120b": gpt_oss(36, 128),
+    "Mistral-Small-3.1-24B-Instruct-2503": multimodal(
+        "Mistral3ForConditionalGeneration",
+        "mistral3",
+        sized("mistral", 40, 5120, 32768, 32, 8, 131072, 131072, 1e9, head_dim=128, sliding_window=None),
+        tower("pixtral", 24, 1024, 4096, 16, 1540),
+    ),
+}

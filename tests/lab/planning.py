@@ -18,6 +18,8 @@ USUAL_FILES = ("config.json", "model.safetensors", "tokenizer.json")
 
 def published(name):
     """What trtbake reads in the JSON files of a real model, by file name."""
+    if name in dimensions.PYTORCH_MODELS:
+        return {"config.json": deepcopy(dimensions.PYTORCH_MODELS[name])}
     model_type, *sizes, more = dimensions.MODELS[name]
     config = {
         "architectures": [dimensions.ARCHITECTURES[model_type]],

@@ -12,6 +12,7 @@ from trtbake.files import fresh_folder, json_text, size_text
 from trtbake.model import headers, selection
 from trtbake.model.folder import check_contents
 from trtbake.model.model import Model
+from trtbake.model.restating import restated_config
 from trtbake.model.weights import Weights
 from trtbake.plan.rules import content_problems, missing_parts
 from trtbake.progress import say, step
@@ -21,35 +22,7 @@ TEXT_FILES = ("*.json", "merges.txt", "*.jinja", "*/*.jinja")
 
 
 def staged_config(target: Target) -> dict[str, Any]:
-    """The same values under the spellings of transformers 4, which would ignore the newer ones silently."""
-    config, shape = dict(target.model.config), target.shape
-    newer = config.pop("rope_parameters", None) or {}
-    if newer:
-        config |= {"rope_theta": shape.rope_theta} if shape.rope_theta else {}
-        config |= {key: newer[key] for key in ("partial_rotary_factor",) if key in newer}
-    if local_theta := newer.get("sliding_attention", {}).get("rope_theta"):
-        config["rope_local_base_freq"] = local_theta
-    if newer or config.get("rope_scaling"):
-        config["rope_scaling"] = shape.rope_scaling
-    if "dtype" in config:
-        config["torch_dtype"] = config.pop("dtype")
-    if config["architectures"][0] != shape.architecture:
-        config["architectures"] = [shape.architecture]
-    if shape.architecture == "Phi3ForCausalLM" and shape.rope_scaling:
-        _restate_long_rope(config, shape.rope_scaling)
-    if shape.architecture == "Qwen3MoeForCausalLM" and "num_local_experts" in config:
-        config["num_experts"] = config.pop("num_local_experts")
-    if "_sliding_window_pattern" in config:
-        config.setdefault("sliding_window_pattern", config["_sliding_window_pattern"])
-    return config
-
-
-def _restate_long_rope(config: dict[str, Any], scaling: Mapping[str, Any]) -> None:
-    """Phi-3's configuration class refuses any key but these three."""
-    factors = {key: scaling.get(key) for key in ("short_factor", "long_factor")}
-    config["rope_scaling"] = {"type": scaling.get("type", "longrope"), **factors}
-    if original := scaling.get("original_max_position_embeddings"):
-        config.setdefault("original_max_position_embeddings", original)
+    return restated_config(target.model.config, target.shape)
 
 
 def staged_tokenizer_config(target: Target) -> dict[str, Any]:
@@ -95,6 +68,9 @@ def stage(target: Target, folder: Path) -> dict[str, Path]:
         "config.json": (target.model.config, staged_config(target)),
         "tokenizer_config.json": (target.model.tokenizer_config, staged_tokenizer_config(target)),
     }
+    for name in paths.keys() & selection.PROCESSOR_FILES:
+        settings = selection.parse_json(name, paths[name].read_bytes())
+        documents[name] = (settings, dict(settings))
     for name, (original, staged) in documents.items():
         # NVIDIA's tools turn trust_remote_code on by themselves, and would follow an auto_map.
         if not target.runs_remote_code:

@@ -30,8 +30,12 @@ def read_format(documents: Mapping[str, Config]) -> Prequantized | None:
     if isinstance(details := documents.get("hf_quant_config.json", {}).get("quantization"), dict):
         return Prequantized(f"modelopt {details.get('quant_algo')}".lower(), details)
     config = documents["config.json"]
-    places = [config.get(key) for key in ("quantization_config", "compression_config", "quantization")]
-    for details in (*places, _at(config, "text_config", "quantization_config")):
+    for details in (config.get("quantization_config"), _at(config, "text_config", "quantization_config")):
+        if isinstance(details, dict):
+            method = _method(details, documents)
+            return Prequantized(_fp8_form(method, details) or method, details)
+    # TensorRT-LLM's PyTorch backend reads neither of these.
+    for details in (config.get("compression_config"), config.get("quantization")):
         if isinstance(details, dict):
             return Prequantized(_method(details, documents), details)
     if "quantize_config.json" in documents or "quant_config.json" in documents:
@@ -49,11 +53,15 @@ def _method(details: Config, documents: Mapping[str, Config]) -> str:
     method = str(details.get("quant_method", "unnamed")).lower()
     if method == "gptq" and (layout := _other_gptq_layout(details, documents.get("quantize_config.json", {}))):
         return f"gptq in the {layout} layout"
+    return method
+
+
+def _fp8_form(method: str, details: Config) -> str | None:
     if method == "fp8" and (block := details.get("weight_block_size")):
         return "fp8 blocks" if block == FP8_BLOCK else "fp8 in blocks other than 128 x 128"
     if method == "compressed-tensors" and (form := _compressed_form(details.get("config_groups"))):
         return f"{method} {form}"
-    return method
+    return None
 
 
 def _compressed_form(groups: Any) -> str | None:

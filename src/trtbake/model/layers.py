@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, fields
 
+# Keeps an absurd config.json cheap.
+MOST_LAYERS = 4096
+
 
 @dataclass(frozen=True)
 class Layer:

@@ -6,10 +6,11 @@ from functools import cached_property
 from pathlib import Path
 
 from trtbake.model import fetch, selection
+from trtbake.model.config import Config
 from trtbake.model.contents import Source
 from trtbake.model.formats import Prequantized as Prequantized
 from trtbake.model.formats import read_format
-from trtbake.model.shape import Config, Shape, read_shape
+from trtbake.model.shape import Shape, read_shape
 from trtbake.model.snapshot import Snapshot
 from trtbake.model.tensors import has_known_tensors
 from trtbake.model.tokens import StrayTokens
@@ -33,9 +34,9 @@ class Model:
 
     @cached_property
     def comparison(self) -> Comparison | None:
-        """None also for a kind of quantization whose tensors are not known. No toolchain takes those."""
+        """None also for an architecture or a kind of quantization whose tensors are not known."""
         source = self.prequantized
-        if not self.weights or (source and not has_known_tensors(source)):
+        if not self.weights or not self.shape.layout.laid_out or (source and not has_known_tensors(source)):
             return None
         return Comparison(self.weights, self.shape, self.config, source.method if source else None)
 

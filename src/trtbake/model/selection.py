@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
 from typing import Any
 
+from trtbake.model.naming import is_multimodal
 from trtbake.model.snapshot import BadModel
 
 TOKENIZER_FILES = (
@@ -22,6 +23,8 @@ TOKENIZER_FILES = (
     "config.json",
     "generation_config.json",
 )
+# TensorRT-LLM loads a multimodal model's AutoProcessor, even to serve only text.
+PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json")
 LICENCE_FILES = ("LICEN[CS]E*", "NOTICE*", "USE_POLICY*")
 CODE_FILES = ("*.py",)
 QUANTIZATION_FILES = ("hf_quant_config.json", "quantize_config.json", "quant_config.json")
@@ -74,7 +77,10 @@ def lfs_pointers(names: Collection[str]) -> BadModel:
 def needed_files(names: Collection[str], read: Callable[[str], bytes]) -> list[str]:
     """The model's files among `names`. Weights may be absent: a plan doesn't need them."""
     _refuse_other_formats(names, read)
-    wanted = TOKENIZER_FILES + LICENCE_FILES + CODE_FILES + QUANTIZATION_FILES
+    wanted: tuple[str, ...] = TOKENIZER_FILES + LICENCE_FILES + CODE_FILES + QUANTIZATION_FILES
+    # Reading may cost a request. Some text models have these files too, and don't need them.
+    if any(name in names for name in PROCESSOR_FILES) and is_multimodal(parse_json("config.json", read("config.json"))):
+        wanted += PROCESSOR_FILES
     return sorted({*(name for name in names if matches(name, wanted)), *_weights(names, read)})
 
 

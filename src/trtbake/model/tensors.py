@@ -3,15 +3,24 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from trtbake.model.config import Config
 from trtbake.model.formats import Prequantized
-from trtbake.model.shape import Config, Shape
+from trtbake.model.shape import Shape
 
 HEAD = "lm_head"
-ATTENTION_BIAS = ("attention_bias", "use_bias")
 # Keeps an absurd config.json cheap. The router's shape shows the real number.
 MOST_EXPERTS = 1024
 # The kinds of quantized checkpoint whose tensors are known.
-PACKINGS = ("gptq", "awq", "fbgemm_fp8", "modelopt fp8", "modelopt nvfp4")
+PACKINGS = (
+    "gptq",
+    "awq",
+    "fbgemm_fp8",
+    "modelopt fp8",
+    "modelopt nvfp4",
+    "fp8 blocks",
+    "compressed-tensors fp8 by channel",
+    "compressed-tensors fp8 blocks",
+)
 
 
 class Size(NamedTuple):
@@ -39,6 +48,7 @@ class ExpectedTensors:
     def __init__(self, shape: Shape, config: Config) -> None:
         self.shape, self.config = shape, config
         self.layout, self.names = shape.layout, shape.layout.names
+        self.biases = shape.layout.biases(config)
         self.hidden = self._size(shape.hidden, "hidden_size", "n_embd")
 
     def with_layers(self, numbers: Iterable[int]) -> Tensors:
@@ -52,15 +62,11 @@ class ExpectedTensors:
             for norm in names.norms[: layout.norms_per_layer]:
                 layer |= self._norm(norm, self.hidden)
             body |= _under(f"{names.layers}.{number}", layer)
-        head = _module(HEAD, vocabulary, self.hidden, bias=self._has_bias(layout.head_bias, "lm_head_bias"))
+        head = _module(HEAD, vocabulary, self.hidden, bias=self.biases.head)
         return _under(names.body, body) | head
 
     def _size(self, value: int, *spellings: str) -> Size:
         return Size(value, (next((key for key in spellings if key in self.config), spellings[0]),))
-
-    def _has_bias(self, usually: bool, *keys: str) -> bool:
-        read = [key for key in keys if key in self.layout.bias_keys and key in self.config]
-        return bool(self.config[read[0]]) if read else usually
 
     def _norm(self, name: str, size: Size) -> Tensors:
         return _module(name, size, bias=self.layout.norm_bias)
@@ -76,10 +82,9 @@ class ExpectedTensors:
         queries = Size(shape.heads * shape.head_size, heads)
         keys = Size(shape.kv_heads * shape.head_size, ("num_key_value_heads", *heads))
         fused = Size(queries.value + 2 * keys.value, keys.keys)
-        tensors = self._linear(names.output, self.hidden, queries, self._has_bias(layout.output_bias, *ATTENTION_BIAS))
-        bias = self._has_bias(layout.qkv_bias, *ATTENTION_BIAS, "qkv_bias")
+        tensors = self._linear(names.output, self.hidden, queries, self.biases.output)
         for name, size in zip(names.qkv, [fused] if len(names.qkv) == 1 else [queries, keys, keys], strict=True):
-            tensors |= self._linear(name, size, self.hidden, bias)
+            tensors |= self._linear(name, size, self.hidden, self.biases.qkv)
         if layout.query_key_norm:
             tensors |= self._norm("q_norm", head) | self._norm("k_norm", head)
         elif self.config.get("qk_layernorm"):
@@ -88,7 +93,7 @@ class ExpectedTensors:
 
     def _mlp(self, prefix: str, width: Size) -> Tensors:
         *widening, narrowing = self.names.mlp
-        bias = self._has_bias(self.layout.mlp_bias, "mlp_bias", "use_bias")
+        bias = self.biases.mlp
         fused = self.layout.gated_mlp and len(widening) == 1
         tensors = self._linear(narrowing, self.hidden, width, bias)
         for name in widening:
@@ -124,4 +129,5 @@ def packed(method: str, outputs: Size, inputs: Size) -> Mapping[str, tuple[Size,
         "gptq": {"qweight": (inputs.times(1 / 8), outputs), **grouped},
         "awq": {"qweight": (inputs, outputs.times(1 / 8)), **grouped},
         "modelopt nvfp4": {"weight": (outputs, inputs.times(1 / 2)), "weight_scale": None},
+        "fp8 blocks": {"weight": (outputs, inputs), "weight_scale_inv": None},
     }.get(method, {"weight": (outputs, inputs), "weight_scale": None})

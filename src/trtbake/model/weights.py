@@ -10,8 +10,9 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from trtbake.model.architectures import TensorNames
+from trtbake.model.config import Config
 from trtbake.model.headers import Tensor
-from trtbake.model.shape import Config, Shape
+from trtbake.model.shape import Shape
 from trtbake.model.tensors import HEAD, ExpectedTensors, Size, packed
 
 # What torch.compile, DistributedDataParallel, FSDP, activation checkpointing and PEFT put inside a name.
@@ -48,6 +49,15 @@ class Weights(BaseModel):
     @property
     def true_index(self) -> dict[str, str]:
         return {name: file for file, tensors in self.files.items() for name in tensors}
+
+    @property
+    def adapters(self) -> list[str]:
+        return list(filter(ADAPTER.search, self.true_index))
+
+    @property
+    def decoder_layers(self) -> set[int]:
+        """For an architecture whose tensors are not laid out."""
+        return {layer for layer in map(decoder_layer, self.true_index) if layer is not None}
 
     def stored_bytes(self, layers: int) -> StoredBytes:
         sizes = [(name, tensor.bits // 8) for tensors in self.files.values() for name, tensor in tensors.items()]

@@ -8,11 +8,13 @@ from trtbake.errors import Problem
 from trtbake.files import size_text
 from trtbake.model.model import Model
 from trtbake.model.selection import INDEX
+from trtbake.model.shape import Shape
 from trtbake.model.tensors import HEAD
-from trtbake.model.weights import Comparison, Mismatch
+from trtbake.model.weights import Comparison, Mismatch, Weights
 
 RIGHT_CONFIG = "Use the config.json that was saved with these weights"
 SAVE_AGAIN = "Save the whole model again with `save_pretrained`, into an empty folder."
+UNWRAP = f"{RIGHT_CONFIG}. If a trainer saved them, take the model out of its wrapper first. {SAVE_AGAIN}"
 
 
 def some_of(names: Collection[str], shown: int = 3) -> str:
@@ -33,6 +35,9 @@ def weight_problems(model: Model, *, runs_remote_code: bool) -> Iterator[Problem
     if (written := model.config["architectures"][0]) != model.shape.architecture:
         reason = f"config.json names the architecture {written}; the build reads it as {model.shape.architecture}"
         yield _warning(reason, "Correct `architectures` there to silence this.")
+    if model.weights and not model.shape.layout.laid_out:
+        # TensorRT-LLM loads these with its own code, whatever code comes with the model.
+        yield from _outline(model.weights, model.shape)
     if not (found := model.comparison):
         return
     yield from _index_problems(found)
@@ -63,12 +68,32 @@ def _index_problems(found: Comparison) -> Iterator[Problem]:
         )
 
 
+def _unmerged(adapters: Collection[str]) -> Problem:
+    return _error(
+        f"the weights hold an adapter that is not merged: {some_of(adapters)}",
+        "Merge it with peft's `merge_and_unload()`, and save the result with `save_pretrained`.",
+    )
+
+
+def _outline(weights: Weights, shape: Shape) -> Iterator[Problem]:
+    """What can be told without knowing an architecture's tensors."""
+    if adapters := weights.adapters:
+        yield _unmerged(adapters)
+    elif not (layers := weights.decoder_layers):
+        held = some_of(weights.true_index) or "no tensor"
+        yield _error(f"the weights have no layer of a {shape.architecture}; they hold {held}", UNWRAP)
+    elif (absent := _first_absent(layers)) < shape.layers:
+        reason = f"`num_hidden_layers` in config.json is {shape.layers}, but the weights lack layer {absent}"
+        yield _error(reason, f"Check that no shard is missing. {RIGHT_CONFIG}.")
+
+
+def _first_absent(layers: set[int]) -> int:
+    return min(set(range(len(layers) + 1)) - layers)
+
+
 def _unusable(found: Comparison) -> Iterator[Problem]:
     if adapters := found.adapters:
-        yield _error(
-            f"the weights hold an adapter that is not merged: {some_of(adapters)}",
-            "Merge it with peft's `merge_and_unload()`, and save the result with `save_pretrained`.",
-        )
+        yield _unmerged(adapters)
     elif duplicates := found.duplicates:
         yield _error(f"the weights hold more than one copy of {some_of(duplicates)}", SAVE_AGAIN)
     elif found.quantized and not found.packing:
@@ -81,13 +106,13 @@ def _unusable(found: Comparison) -> Iterator[Problem]:
         yield _error(
             f"the weights have no `{names.body}.{names.layers}.0`, as {found.shape.architecture} needs; "
             f"they hold {some_of(found.stored) or 'no tensor'}",
-            f"{RIGHT_CONFIG}. If a trainer saved them, take the model out of its wrapper first. {SAVE_AGAIN}",
+            UNWRAP,
         )
 
 
 def _layer_count(found: Comparison) -> Iterator[Problem]:
     wanted, key = found.shape.layers, "n_layer" if "n_layer" in found.config else "num_hidden_layers"
-    if (absent := min(set(range(len(found.layers) + 1)) - found.layers)) < wanted:
+    if (absent := _first_absent(found.layers)) < wanted:
         names = found.shape.layout.names
         yield _error(
             f"`{key}` in config.json is {wanted}, but the weights have {len(found.layers)} layers, "
