@@ -42,10 +42,11 @@ def registry(shared):
 def standin_in(shared):
     """Gives a daemon the stand-in base image of a release, and returns its name."""
 
-    def loaded(daemon, release="25.08"):
+    def loaded(daemon, release="25.08", *, with_torch=False):
         if release != "25.08":
             loaded(daemon)  # The releases share their large layer, which two workers would otherwise both load.
-        return shared.once(f"standin-{release}-{daemon.folder.parent.name}", partial(build_standin, daemon, release))
+        key = f"standin-{release}-{with_torch}-{daemon.folder.parent.name}"
+        return shared.once(key, partial(build_standin, daemon, release, with_torch=with_torch))
 
     return loaded
 
@@ -59,10 +60,11 @@ def standin(standin_in, current_docker):
 def pushed_standin(shared, current_docker, standin, registry):
     """The same in the registry, where it has a digest to lock and layers that a push can borrow."""
 
-    def pushed(release="25.08"):
-        name = f"{registry}/nvidia/tritonserver:{release}"
-        current_docker("tag", standin(release), name)
-        shared.once(f"pushed-standin-{release}", partial(current_docker, "push", name))
+    def pushed(release="25.08", *, with_torch=False):
+        local = standin(release, with_torch=with_torch)
+        name = f"{registry}/nvidia/tritonserver:{(tag := local.rpartition(':')[2])}"
+        current_docker("tag", local, name)
+        shared.once(f"pushed-standin-{tag}", partial(current_docker, "push", name))
         return name
 
     return pushed

@@ -1,9 +1,10 @@
-"""The stand-in base of a release: filler layers, the shared root, and a thin layer with the doubles."""
+"""The stand-in base of a release: filler layers, the shared root, libraries, and a thin layer of doubles."""
 
 import hashlib
 import io
 import json
 import platform
+import re
 import shutil
 import subprocess
 import tarfile
@@ -14,11 +15,12 @@ from pathlib import Path
 from filelock import FileLock
 
 from standin import flags, xgrammar
+from standin.libraries import libraries_layer
 from standin.root import SITE, VENV, root_layer
 from standin.templates import templates_of
 from trtbake import assets
 from trtbake.toolchains.cpu import apt_base
-from trtbake.toolchains.trtllm.releases import RELEASES
+from trtbake.toolchains.nvidia.releases import RELEASES
 
 HERE = Path(__file__).parent
 REPOSITORY = "localhost/standin-tritonserver"
@@ -68,6 +70,15 @@ def _layer(files):
     return Blob.of(buffer.getvalue())
 
 
+def _llm_files():
+    """The double of `LLM`, which the releases before TensorRT-LLM 1.2 don't get."""
+    folder = HERE / "doubles/llm"
+    files = {f"{SITE}/{path.relative_to(folder)}": path.read_text() for path in folder.glob("**/*.py")}
+    files[f"{SITE}/tensorrt_llm/llmapi/arguments.py"] = (HERE / "llmapi.py").read_text()
+    files[f"{SITE}/flashinfer_python-0.6.4.dist-info/METADATA"] = "Name: flashinfer-python\nVersion: 0.6.4\n"
+    return files
+
+
 def _release_files(release):
     def script(module, call):
         return f"#!/usr/bin/env python3\nfrom tensorrt_llm import {module}\n{module}.{call}\n"
@@ -82,13 +93,15 @@ def _release_files(release):
     }
     files = {name: path.read_text() for name, path in copies.items()}
     # The text comes from the CPU engine, under a name that the product's own copy can't shadow.
-    for name in ("cpu/engine.py", "cpu/generation.py", "cpu/steering.py", "models/tensors.py"):
+    for name in ("cpu/engine.py", "models/generation.py", "cpu/steering.py", "models/tensors.py"):
         source = (assets.SERVER_PACKAGE / name).read_text()
-        files[f"{SITE}/standin_cpu/{Path(name).name}"] = source.replace("trtbake_server.cpu", "standin_cpu")
+        files[f"{SITE}/standin_cpu/{Path(name).name}"] = re.sub(r"trtbake_server\.(cpu|models)", "standin_cpu", source)
     if version := xgrammar.VERSIONS.get(release.contract):
         files |= {f"{SITE}/{path.name}": path.read_bytes() for path in xgrammar.bindings(version, "3.12").glob("*.so")}
     files[f"{SITE}/tensorrt_llm/contract"] = release.contract
-    versions = {"tensorrt_llm": "{}.{}.0".format(*release.tensorrt_llm), "tensorrt": release.tensorrt}
+    files |= _llm_files() if release.tensorrt_llm >= (1, 2) else {}
+    patch = int(release.name >= "26.04")
+    versions = {"tensorrt_llm": "{}.{}.{}".format(*release.tensorrt_llm, patch), "tensorrt": release.tensorrt}
     for package, version in versions.items():
         files[f"{SITE}/{package}-{version}.dist-info/METADATA"] = f"Name: {package}\nVersion: {version}\n"
     for family in flags.FAMILIES:
@@ -112,7 +125,9 @@ def _settings(release):
         "CUDA_VERSION": f"{release.cuda}.0",
         # Otherwise every MPI_Init spends a second looking for network fabrics.
         "OMPI_MCA_pml": "ob1",
-        "OMPI_MCA_btl": "self,vader",
+        # Spawned workers reach their parent only by TCP, and Open MPI passes over the loopback interface. So with no
+        # network they fail as "Unreachable", unless mpirun is given OMPI_MCA_btl_tcp_if_include=lo.
+        "OMPI_MCA_btl": "self,vader,tcp" if release.tensorrt_llm >= (1, 2) else "self,vader",
         # Each worker takes seconds to start. The tests of the gateway ask for several.
         "TRTBAKE_WORKERS": "1",
         "PATH": f"/opt/tritonserver/bin:/{VENV}/bin:{apt_base.PATH}",
@@ -175,20 +190,29 @@ def _loaded(docker):
     return {name: docker.inspect(name)["RootFS"]["Layers"] for name in names if not name.endswith(":<none>")}
 
 
-def build_standin(docker, release="25.08"):
+def _libraries(release, with_torch):
+    if release.tensorrt_llm < (1, 2):
+        assert not with_torch, f"{release.name} has no PyTorch backend in the stand-in"
+        return _layer({"var/standin/libraries": ""})
+    path, sha256 = libraries_layer(with_torch)
+    return Blob(sha256, path)
+
+
+def build_standin(docker, release="25.08", *, with_torch=False):
     """Give the daemon this release's stand-in unless it has it, and return its name."""
-    name, settings = f"{REPOSITORY}:{release}", _settings(RELEASES[release])
+    name, settings = f"{REPOSITORY}:{release}{'-torch' * with_torch}", _settings(RELEASES[release])
     path, sha256 = root_layer()
     # The fillers come first, so that a file is found without a search through all of them.
-    shared = [*(_layer({f"var/standin/{n}": ""}) for n in range(LAYERS - 2)), Blob(sha256, path)]
+    shared = [*(_layer({f"var/standin/{n}": ""}) for n in range(LAYERS - 3)), Blob(sha256, path)]
     # With the settings in a layer, the layers alone tell whether a loaded image is this one.
-    layers = [*shared, _layer({**_release_files(RELEASES[release]), "var/standin/settings": json.dumps(settings)})]
+    doubles = _layer({**_release_files(RELEASES[release]), "var/standin/settings": json.dumps(settings)})
+    layers = [*shared, _libraries(RELEASES[release], with_torch), doubles]
     digests = [layer.digest for layer in layers]
     with FileLock(docker.folder / "standin.lock"):
         loaded = _loaded(docker)
         if loaded.get(name) != digests:
+            common = max(n for n in range(LAYERS) if not n or any(one[:n] == digests[:n] for one in loaded.values()))
+            present = {layer.name for layer in layers[:common]}
             files = _archive_files(name, layers, settings)
-            if any(other[:-1] == digests[:-1] for other in loaded.values()):
-                files = {key: value for key, value in files.items() if key not in {layer.name for layer in shared}}
-            _load(docker, files)
+            _load(docker, {key: value for key, value in files.items() if key not in present})
     return name

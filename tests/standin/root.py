@@ -27,10 +27,18 @@ NEVER_IMPORTED = r"/tests?/|/setuptools/|/lib2to3/"
 UNUSABLE_MODULES = r"(modeling|modular|convert|feature_extraction|(image_|video_)?processing)_"
 
 
-def _pip_install(target, requirements):
+def pip_install(target, requirements):
     options = ["--quiet", "--no-deps", "--only-binary=:all:", "--python-version=3.12", "--no-compile"]
     places = [f"--target={target}", "--require-hashes", f"--requirement={requirements}"]
     subprocess.run([sys.executable, "-m", "pip", "install", *options, *places], check=True)
+
+
+def pack(folder):
+    """Replace the folder's root/ with layer.tar and its SHA-256."""
+    subprocess.run(["tar", "-c", "--numeric-owner", "-f", folder / "layer.tar", "-C", folder / "root", "."], check=True)
+    with (folder / "layer.tar").open("rb") as file:
+        (folder / "sha256").write_text(hashlib.file_digest(file, "sha256").hexdigest())
+    shutil.rmtree(folder / "root")
 
 
 def _make(folder):
@@ -39,8 +47,8 @@ def _make(folder):
     for name in ("mpirun", "mpiexec"):
         (root / "usr/bin" / name).symlink_to("orterun")
     shutil.copytree(tools.conda_forge("python=3.12", "pip"), root / VENV, symlinks=True)
-    _pip_install(root / SITE, LIBRARIES)
-    _pip_install(folder / "wheel", TRITON_WHEEL)
+    pip_install(root / SITE, LIBRARIES)
+    pip_install(folder / "wheel", TRITON_WHEEL)
     # The server finds its libraries three folders above bin/.
     triton = Path(shutil.move(folder / "wheel/pytriton/tritonserver", root / "opt/tritonserver"))
     shutil.move(folder / "wheel/nvidia_pytriton.libs", root / "nvidia_pytriton.libs")
@@ -59,10 +67,8 @@ def _make(folder):
     # A container that can't write byte code would compile transformers at each start. A pool needs /dev/shm.
     compile_all = ["-m", "compileall", "-q", "-x", NEVER_IMPORTED, f"/{VENV}/lib/python3.12"]
     subprocess.run(["chroot", root, f"/{VENV}/bin/python3", *compile_all], check=True)
-    subprocess.run(["tar", "-c", "--numeric-owner", "-f", folder / "layer.tar", "-C", root, "."], check=True)
-    with (folder / "layer.tar").open("rb") as file:
-        (folder / "sha256").write_text(hashlib.file_digest(file, "sha256").hexdigest())
-    for made in ("root", "wheel", "apt"):
+    pack(folder)
+    for made in ("wheel", "apt"):
         shutil.rmtree(folder / made)
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from lab.planning import plan_of
 from lab.tiny_model import CONFIG
-from standin import flags
+from standin import flags, llmapi
 from standin.image import TRITON_VERSIONS
 from standin.templates import required_placeholders, templates_of
 from trtbake.toolchains import templates
@@ -81,3 +81,23 @@ def test_the_flags_and_the_required_placeholders_are_nvidias(reference, contract
             choices = [] if flag == "--kv_cache_type" else sorted(real[flag]["choices"] or ())
             expected = {key: real[flag].get(key) for key in row}
             assert row == expected | {"aliases": expected["aliases"] or [], "choices": choices}, (tool, flag)
+
+
+def default_of(row):
+    if row.get("required"):
+        return llmapi.REQUIRED
+    default = row.get("effective_default", row.get("default"))
+    return llmapi.FACTORY if str(default).endswith(("()", "factory default")) else default
+
+
+def test_the_arguments_of_llm_are_the_contracts(reference):
+    theirs = json.loads((reference / "upstream/contracts/llmapi.json").read_text())["versions"]["1.2.1"]
+    tables = {
+        "LLM": llmapi.LLM,
+        "KvCacheConfig": llmapi.KV_CACHE_CONFIG,
+        "generate_async": llmapi.GENERATE_ASYNC,
+        "SamplingParams": llmapi.SAMPLING_PARAMS,
+    }
+    for name, ours in tables.items():
+        assert ours == {argument: default_of(row) for argument, row in theirs[name].items()}, name
+    assert list(llmapi.IGNORED_BY_DEFAULT_SAMPLER) == theirs["ignored_by_default_sampler"]

@@ -3,6 +3,7 @@
 import atexit
 import ctypes
 import getpass
+from importlib import import_module
 from importlib.metadata import version
 
 __version__ = version("tensorrt_llm")
@@ -15,8 +16,11 @@ except OSError as error:
 
 getpass.getuser()
 mpi = ctypes.CDLL("libmpi.so.40", ctypes.RTLD_GLOBAL)
-mpi.MPI_Init(None, None)
-atexit.register(mpi.MPI_Finalize)
+if VERSION >= (1, 2):
+    import_module("mpi4py.MPI")
+else:
+    mpi.MPI_Init(None, None)
+    atexit.register(mpi.MPI_Finalize)
 WORLD = ctypes.byref(ctypes.c_char.in_dll(mpi, "ompi_mpi_comm_world"))
 # The real one prints such a line too, so it comes before every tool's help.
 print(f"[TensorRT-LLM stand-in] version: {__version__}", flush=True)
@@ -40,3 +44,19 @@ def sm_version():
     if cuda.cuInit(0):
         raise RuntimeError("CUDA error: no CUDA-capable device is detected")
     return 10 * _asked(cuda.cuDeviceGetAttribute, after=(75, 0)) + _asked(cuda.cuDeviceGetAttribute, after=(76, 0))
+
+
+def device_count():
+    return 0 if cuda.cuInit(0) else _asked(cuda.cuDeviceGetCount)
+
+
+def __getattr__(name):
+    """The real package imports these at once. The converters would only wait for them."""
+    if VERSION >= (1, 2) and name in ("LLM", "SamplingParams"):
+        return getattr(import_module("tensorrt_llm.llmapi"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+if VERSION >= (1, 2):
+    # So FlashInfer's folders are settled, and its log is written, by this import.
+    import_module("tensorrt_llm._torch.models")

@@ -1,0 +1,3 @@
+from flashinfer.jit import core, env
+
+__all__ = ["core", "env"]
