@@ -1,6 +1,7 @@
 """Put messages into the form that one chat template takes. Templates disagree on how earlier calls look."""
 
 import hashlib
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product, takewhile
@@ -13,6 +14,8 @@ from trtbake_server.gateway.errors import ApiError
 from trtbake_server.gateway.parsing.output import ID_LENGTH
 from trtbake_server.gateway.template import ChatTemplate
 
+INSTRUCTING_ROLES = ("system", "developer")
+
 
 @dataclass(frozen=True)
 class HistoryForm:
@@ -20,6 +23,10 @@ class HistoryForm:
     short_ids: bool
     # Whether it fails on a tool that has no description or no parameters.
     needs_whole_tools: bool
+    # Whether it fails on an argument that has alternatives and a default that is no string.
+    defaults_as_text: bool
+    # Whether it shows a system message that comes first, and silently leaves out any other.
+    drops_later_instructions: bool
     # Stands for an answer that has no text, which some templates refuse.
     empty_answer: str
     arguments_as_text: bool = False
@@ -27,17 +34,23 @@ class HistoryForm:
     keeps_text_of_calls: bool = True
     empty_text: str | None = ""
     several_calls: bool = True
+    # Whether it takes the text beside a call for reasoning, and refuses to get both.
+    text_is_reasoning: bool = False
 
     def messages(self, messages: Sequence[Message]) -> list[dict[str, Any]]:
+        if self.drops_later_instructions:
+            messages = _instructions_first(messages)
         return [self._message(message) for message in (messages if self.several_calls else _call_by_call(messages))]
 
     def tools(self, definitions: Sequence[Mapping[str, Any]]) -> Sequence[Mapping[str, Any]]:
-        if not self.needs_whole_tools:
-            return definitions
-        functions = (tool["function"] for tool in definitions)
-        return [function_tool(one["name"], one.get("description"), one.get("parameters")) for one in functions]
+        if self.needs_whole_tools:
+            functions = (tool["function"] for tool in definitions)
+            definitions = [function_tool(f["name"], f.get("description"), f.get("parameters")) for f in functions]
+        return list(map(_with_text_defaults, definitions)) if self.defaults_as_text else definitions
 
     def _message(self, message: Message) -> dict[str, Any]:
+        if self.text_is_reasoning and message.calls and message.content and message.reasoning:
+            message = replace(message, content="", reasoning=f"{message.reasoning}\n\n{message.content}")
         role = "system" if message.role == "developer" and not self.knows_developer else message.role
         fields: dict[str, Any] = {"role": role, "content": message.content}
         if message.calls:
@@ -46,10 +59,7 @@ class HistoryForm:
         elif role == "assistant" and not message.content:
             fields["content"] = self.empty_answer
         if message.reasoning:
-            fields["reasoning_content"] = fields["reasoning"] = message.reasoning
-            # gpt-oss's name for it. Its template takes the text beside a call for reasoning too, and refuses both.
-            if not (message.calls and message.content):
-                fields["thinking"] = message.reasoning
+            fields |= dict.fromkeys(("reasoning_content", "reasoning", "thinking"), message.reasoning)
         if message.call_id:
             fields["tool_call_id"] = self._id(message.call_id)
         return {**fields, **message.extras}
@@ -72,6 +82,27 @@ def _as_object(arguments: str) -> dict[str, Any]:
     except ValueError:
         value = None
     return value if isinstance(value, dict) else {"malformed_arguments": arguments}
+
+
+def _with_text_defaults(tool: Mapping[str, Any]) -> Mapping[str, Any]:
+    def as_text(schema: Any) -> Any:
+        has_alternatives = isinstance(schema, dict) and (schema.get("enum") or schema.get("oneOf"))
+        if has_alternatives and not isinstance(default := schema.get("default", ""), str):
+            return {**schema, "default": json.dumps(default, ensure_ascii=False)}
+        return schema
+
+    parameters = tool["function"].get("parameters") or {}
+    if not isinstance(properties := parameters.get("properties"), dict):
+        return tool
+    parameters = {**parameters, "properties": {name: as_text(schema) for name, schema in properties.items()}}
+    return {**tool, "function": {**tool["function"], "parameters": parameters}}
+
+
+def _instructions_first(messages: Sequence[Message]) -> Sequence[Message]:
+    if not (instructions := [message for message in messages if message.role in INSTRUCTING_ROLES]):
+        return messages
+    joined = replace(instructions[0], content="\n\n".join(message.content for message in instructions))
+    return [joined, *(message for message in messages if message.role not in INSTRUCTING_ROLES)]
 
 
 def _call_by_call(messages: Sequence[Message]) -> Iterator[Message]:
@@ -106,10 +137,15 @@ def form_of(template: ChatTemplate) -> HistoryForm:
 
     question, tool = {"role": "user", "content": "Look."}, function_tool("look", "Looks.", None)
     bare_tool = {"type": "function", "function": {"name": "look"}}
+    with_default = function_tool("look", "Looks.", {"properties": {"times": {"enum": [1, 2], "default": 1}}})
+    first, later = ({"role": "system", "content": f"sample-rule-{number}"} for number in range(2))
+    instructed = rendered([first, question, {"role": "assistant", "content": "Yes."}, later, question], tool)
     usual = HistoryForm(
         knows_developer="developer" in template.tool_source,
         short_ids="[TOOL_CALLS]" in template.tool_source,
         needs_whole_tools=not rendered([question], bare_tool),
+        defaults_as_text=not rendered([question], with_default),
+        drops_later_instructions=first["content"] in instructed and later["content"] not in instructed,
         empty_answer="" if rendered([question, {"role": "assistant", "content": ""}, question], tool) else " ",
     )
     calls = [ToolCall(f"sample00{number}", "look", f'{{"word": "sample-word-{number}"}}') for number in range(2)]
@@ -123,5 +159,9 @@ def form_of(template: ChatTemplate) -> HistoryForm:
         prompt = rendered(form.messages(sample), tool)
         # Single quotes are Python's, from a template that prints an object where it expects JSON.
         if "sample-word-0" in prompt and "sample-word-1" in prompt and "{'word'" not in prompt:
-            return form
-    return usual
+            break
+    else:
+        form = usual
+    thoughtful = [sample[0], replace(sample[1], reasoning="Hm."), *results]
+    refuses_both = rendered(form.messages(sample), tool) and not rendered(form.messages(thoughtful), tool)
+    return replace(form, text_is_reasoning=bool(refuses_both))

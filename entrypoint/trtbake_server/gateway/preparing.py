@@ -54,7 +54,7 @@ class RequestPreparer:
             raise ApiError(message, code="model_not_found", param="model", status=404)
 
     def parse(self, kind: type[schema.Kind], body: bytes) -> schema.Kind:
-        request = schema.parse(kind, body, self.manifest.max_prompt_tokens)
+        request = schema.parse(kind, body, self.manifest.max_prompt_tokens, multimodal=self.manifest.model.multimodal)
         if "model" in request.model_fields_set:
             self.check_model(request.model)
         return request

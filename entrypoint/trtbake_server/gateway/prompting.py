@@ -1,6 +1,6 @@
 """Write a conversation as a prompt, and tell what kind of answer that will get."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -29,6 +29,7 @@ class Prompt:
 class Prompter:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary, self._template = vocabulary, vocabulary.template
+        self._dialect = vocabulary.dialect
         self._history_form = history.form_of(self._template)
 
     def prompt(self, conversation: Conversation, limit: int, param: str, *, will_be_cut: bool = False) -> Prompt:
@@ -38,28 +39,37 @@ class Prompter:
         messages, plan = conversation.messages, _plan(tools, conversation.guide)
         if plan.guided == "calls_or_text":
             messages = _with_instruction(messages, guiding.CALLS_OR_ANSWER)
-        parts = self._rendered(messages, conversation, is_guided=bool(plan.guide))
+        switches = _thinking_variables(conversation, self._dialect.efforts, is_guided=bool(plan.guide))
+        variables = {**switches, **conversation.variables}
+        parts = self._rendered(messages, conversation, variables)
         text = "".join(parts) if will_be_cut else self._vocabulary.join_within(parts, limit, param)
         if conversation.continues:
             text, found, _ = text.rpartition(GO_ON_HERE)
             if not found:
                 raise invalid(param, "the chat template leaves out the last message, so it can't be continued.")
-        return replace(plan, text=self._vocabulary.dialect.without_reasoning(text) if plan.guide else text)
+        if plan.guide:
+            text = self._dialect.without_reasoning(text, tools.chosen if tools else None)
+        elif variables.get("enable_thinking") is False:
+            text = self._dialect.with_thinking_off(text)
+        return replace(plan, text=text)
 
     def _usable(self, tools: Tools, limit: int) -> Tools:
         if (size := len(to_json(tools.definitions))) > limit * MOST_TOOL_BYTES_PER_TOKEN:
             raise too_long(f"at least {size // MOST_TOOL_BYTES_PER_TOKEN}", limit, "tools")
+        # gpt-oss makes one call in a turn, and with its name known it can be led into the form that it was trained on.
+        prefers_a_name = self._dialect.always_separate or not self._template.takes_tools
+        if prefers_a_name and tools.required and len(tools.definitions) == 1:
+            return replace(tools, chosen=next(iter(tools.parameters)))
         if not (self._template.takes_tools or tools.chosen):
-            if tools.required and len(tools.definitions) == 1:
-                return replace(tools, chosen=next(iter(tools.parameters)))
             reason = "this model's chat template ignores them. Leave them out, or set `chat_template` in models.yaml."
             raise unsupported("tools", reason)
         return tools
 
-    def _rendered(self, messages: Sequence[Message], conversation: Conversation, *, is_guided: bool) -> Iterator[str]:
-        variables = {**_thinking_variables(conversation, is_guided=is_guided), **conversation.variables}
+    def _rendered(
+        self, messages: Sequence[Message], conversation: Conversation, variables: Mapping[str, Any]
+    ) -> Iterator[str]:
         if conversation.continues:
-            variables["add_generation_prompt"] = False
+            variables = {**variables, "add_generation_prompt": False}
             messages = [*messages[:-1], replace(messages[-1], content=messages[-1].content + GO_ON_HERE)]
         tools = self._history_form.tools(conversation.tools.definitions) if conversation.tools else None
         return self._template.generate(self._history_form.messages(messages), tools, variables)
@@ -73,7 +83,7 @@ def _plan(tools: Tools | None, answer: Guide | None) -> Prompt:
     return Prompt("", tools, answer, "text" if answer else None)
 
 
-def _thinking_variables(conversation: Conversation, *, is_guided: bool) -> dict[str, Any]:
+def _thinking_variables(conversation: Conversation, efforts: Mapping[str, str], *, is_guided: bool) -> dict[str, Any]:
     effort, thinks = conversation.effort, conversation.thinks
     # A guide applies from the first token, which leaves no room for reasoning.
     if is_guided or effort == "none":
@@ -82,11 +92,12 @@ def _thinking_variables(conversation: Conversation, *, is_guided: bool) -> dict[
         thinks = True
     # Qwen's name for the switch, and DeepSeek's. Several templates refuse an effort of "none".
     switches = {} if thinks is None else {"enable_thinking": thinks, "thinking": thinks}
-    return {**switches, "reasoning_effort": effort} if effort and thinks else switches
+    level = efforts.get("none") if thinks is False else effort and efforts.get(effort, effort)
+    return {**switches, "reasoning_effort": level} if level else switches
 
 
 def _with_instruction(messages: Sequence[Message], instruction: str) -> list[Message]:
     first, *rest = messages
-    if first.role in ("system", "developer"):
+    if first.role in history.INSTRUCTING_ROLES:
         return [replace(first, content=f"{first.content}\n\n{instruction}"), *rest]
     return [Message("system", instruction), *messages]

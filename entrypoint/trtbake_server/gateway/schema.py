@@ -15,6 +15,7 @@ from pydantic import (
 )
 from pydantic_core import from_json
 
+from trtbake_server.gateway.content import NotText
 from trtbake_server.gateway.errors import ApiError, invalid, unsupported
 from trtbake_server.gateway.vocabulary import too_long
 
@@ -39,18 +40,6 @@ NEUTRAL: dict[str, tuple[Any, ...]] = {
     "function_call": ("none", "auto"),
     "context_management": ([], {}, {"edits": []}, {"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]}),
 }
-ONLY_TEXT = 'this model takes only text, as a string or as parts like {"type": "text", "text": "..."}'
-
-
-def _joined_text(content: Any) -> Any:
-    def texts() -> Iterator[str]:
-        for part in content:
-            text = part.get("text", part.get("refusal")) if isinstance(part, dict) else None
-            if not isinstance(text, str):
-                raise ValueError(ONLY_TEXT)
-            yield text
-
-    return "\n".join(texts()) if isinstance(content, list) else content
 
 
 def _biases(given: Any) -> dict[int, float]:
@@ -72,7 +61,6 @@ Count = Annotated[int, Field(ge=1, le=INT32_MAX)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 Alternatives = Annotated[int, Field(ge=0, le=20)]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
-JoinedText = Annotated[str, BeforeValidator(_joined_text)]
 StopStrings = Annotated[
     Items[Annotated[str, Field(max_length=1000)]],
     Field(max_length=32),
@@ -157,7 +145,7 @@ class Request(Body):
 Kind = TypeVar("Kind", bound=Body)
 
 
-def parse(kind: type[Kind], body: bytes, prompt_limit: int) -> Kind:
+def parse(kind: type[Kind], body: bytes, prompt_limit: int, *, multimodal: bool = False) -> Kind:
     try:
         data = from_json(body, allow_inf_nan=False)
     except ValueError as error:
@@ -167,14 +155,16 @@ def parse(kind: type[Kind], body: bytes, prompt_limit: int) -> Kind:
     try:
         request = kind.model_validate(data, context={"tokens": 0, "limit": prompt_limit, "param": kind.prompt_field})
     except ValidationError as error:
-        raise _first_fault(error) from None
+        raise _first_fault(error, multimodal=multimodal) from None
     for name, value in (request.model_extra or {}).items():
         if name not in IGNORED and not (value in NEUTRAL[name] if name in NEUTRAL else not value):
             raise unsupported(name[:200], "this server has no such parameter or doesn't implement it. Leave it out.")
     return request
 
 
-def _first_fault(error: ValidationError) -> ApiError:
+def _first_fault(error: ValidationError, *, multimodal: bool) -> ApiError:
     first = error.errors(include_input=False, include_url=False)[0]
+    if isinstance(cause := first.get("ctx", {}).get("error"), NotText):
+        return invalid(".".join(map(str, (*first["loc"], *cause.place))), cause.reason(multimodal=multimodal))
     reason = "Input should be an object" if first["type"] in ("model_type", "model_attributes_type") else first["msg"]
     return invalid(".".join(map(str, first["loc"])), f"{reason.removeprefix('Value error, ')[:400]}.")

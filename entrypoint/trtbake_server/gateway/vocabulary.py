@@ -48,13 +48,15 @@ class Vocabulary:
     def __init__(self, folder: Path) -> None:
         settings, config = read_json(folder / "tokenizer_config.json"), read_json(folder / "config.json")
         generation = read_json(folder / "generation_config.json")
+        # A multimodal model has its language model's settings apart.
+        text_config = config.get("text_config") or {}
         special = special_tokens(folder)
         self.tokenizer = _load_tokenizer(folder, settings)
         added = self.tokenizer.get_added_tokens_decoder().items()
         self.special_texts: dict[int, str] = {number: token.content for number, token in added if token.special}
         self.template = ChatTemplate(folder, special)
         self.dialect = dialect_of(self.template.tool_source)
-        self.size: int = config.get("vocab_size") or self.tokenizer.get_vocab_size()
+        self.size: int = text_config.get("vocab_size") or config.get("vocab_size") or self.tokenizer.get_vocab_size()
         names = self.tokenizer.get_vocab()
         self._longest_token = max(map(len, names))
         self._most_words = max(1, *map(len, map(WORD_START_IN_TOKEN.findall, names)))
@@ -62,9 +64,11 @@ class Vocabulary:
         # The tokenizer's own comes first, since guided decoding can end with no other.
         ends = [self.tokenizer.token_to_id(special.get("eos_token", "")), self._end_of_turn()]
         ends += map(self.tokenizer.token_to_id, self.dialect.end_marks)
-        for listed in (generation.get("eos_token_id"), config.get("eos_token_id")):
+        for listed in (source.get("eos_token_id") for source in (generation, config, text_config)):
             ends += listed if isinstance(listed, list) else [listed]
-        self.end_tokens: list[int] = [end for end in dict.fromkeys(ends) if end is not None and 0 <= end < self.size]
+        inner = set(map(self.tokenizer.token_to_id, self.dialect.inner_marks))
+        known = (end for end in dict.fromkeys(ends) if end is not None and 0 <= end < self.size)
+        self.end_tokens: list[int] = [end for end in known if end not in inner]
         self.sampling = {key: generation[key] for key in SAMPLING_KEYS if generation.get(key) is not None}
         if generation.get("do_sample") is False:
             self.sampling["temperature"] = 0

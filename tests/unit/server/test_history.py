@@ -43,7 +43,7 @@ def test_a_template_may_want_arguments_as_text_and_no_content_beside_them(folder
     assert prompt_of(folder, part, ['{"a": 0}'], content="Wait.") == '{"a": 0}=c0'
 
 
-@pytest.mark.parametrize(("content", "expected"), [("", "Hm"), ("Wait.", "Wait.")])
+@pytest.mark.parametrize(("content", "expected"), [("", "Hm"), ("Wait.", "Hm\n\nWait.")])
 def test_a_template_may_refuse_thinking_beside_text_and_tools_without_a_description(folder, content, expected):
     part = "{% if m.content and m.thinking %}{{ raise_exception('both') }}{% endif %}{{ m.content or m.thinking }}"
     tools_part = "{{ '// ' + tools[0].function.description }}"

@@ -39,6 +39,15 @@ def tagged(name, arguments):
     return f"<tool_call>\n<function={name}>\n{inner}</function>\n</tool_call>"
 
 
+def glm(gap):
+    def write(name, arguments):
+        values = {key: value if isinstance(value, str) else dumps(value) for key, value in arguments.items()}
+        pairs = (f"<arg_key>{key}</arg_key>{gap}<arg_value>{value}</arg_value>" for key, value in values.items())
+        return gap.join([f"<tool_call>{name}", *pairs, "</tool_call>"])
+
+    return lambda calls: gap.join(write(*call) for call in calls)
+
+
 def pythonic(name, arguments):
     return f"{name}({', '.join(f'{key}={value!r}' for key, value in arguments.items())})"
 
@@ -53,6 +62,8 @@ def deepseek(form):
 FAMILIES = {
     "hermes": ("<tool_call>", lambda calls: "\n".join(f"<tool_call>\n{one}\n</tool_call>" for one in objects(calls))),
     "qwen3-coder": ("<tool_call> <function=", lambda calls: "\n".join(tagged(*call) for call in calls)),
+    "glm-4.5": ("<tool_call> <arg_key>", glm("\n")),
+    "glm-4.7": ("<tool_call> <arg_key>", glm("")),
     "llama-3": ("ipython", lambda calls: "; ".join(objects(calls, "parameters"))),
     "llama-3-tag": ("ipython", lambda calls: "<|python_tag|>" + ";".join(objects(calls, "parameters"))),
     "llama-4": ("ipython <|header_start|>", lambda calls: f"[{', '.join(pythonic(*call) for call in calls)}]"),
@@ -216,6 +227,8 @@ CHANNELS = {
         [],
     ),
     "<|channel|>analysis to=python code<|message|>print(1)": ("print(1)", "", []),
+    " to=assistant<|channel|>commentary to=functions.clock<|constrain|>json<|message|>{}": ("", "", BOTH[1:]),
+    "<|channel|>commentary to=functions.moon<|message|>{}": ("", "{}", []),
     "<|channel|>anal": ("", "", []),
     "Four.": ("", "Four.", []),
 }

@@ -136,3 +136,16 @@ def test_a_template_runs_in_a_sandbox_and_its_errors_reach_the_client(folder, so
     edit_settings(folder, chat_template=source)
     with pytest.raises(ApiError, match=words):
         Vocabulary(folder).template.render(CHAT)
+
+
+def test_a_processors_template_that_takes_only_parts_gets_them(folder):
+    source = "{% for m in messages %}{% for part in m.content %}{{ part.text }}{% endfor %}<end>{% endfor %}"
+    edit_settings(folder, chat_template=None, added_tokens_decoder={"258": {"content": "<end>", "special": True}})
+    (folder / "chat_template.json").write_text(json.dumps({"chat_template": source}))
+    vocabulary = Vocabulary(folder)
+    assert (vocabulary.template.render(CHAT[2:]), vocabulary.end_tokens) == (" Yes <end><b>&<end>", [257, 258])
+
+
+def test_a_multimodal_model_has_its_size_and_end_tokens_in_the_text_config(folder):
+    (folder / "config.json").write_text(json.dumps({"text_config": {"vocab_size": 272, "eos_token_id": [257, 270]}}))
+    assert (Vocabulary(folder).size, Vocabulary(folder).end_tokens) == (272, [257, 270])

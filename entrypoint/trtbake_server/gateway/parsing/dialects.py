@@ -1,16 +1,18 @@
 """How each family of models marks its reasoning and its calls. The chat template tells which applies."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from trtbake_server.gateway.parsing import json_calls, keyword_calls, reasoning
+from trtbake_server.gateway.parsing import harmony, json_calls, keyword_calls, reasoning
 from trtbake_server.gateway.parsing.calls import CallSyntax
 
 THINK_TAGS, MISTRAL_THINK_TAGS = ("<think>", "</think>"), ("[THINK]", "[/THINK]")
-FAMILIES = "Hermes, Qwen, Qwen3-Coder, Llama 3 and 4, Mistral, DeepSeek and gpt-oss"
+FAMILIES = "Hermes, Qwen, Qwen3-Coder, Llama 3 and 4, Mistral, DeepSeek, GLM, Nemotron 3 and gpt-oss"
 # The first whose texts are all in the template. Several other families write `<function=` in ways of their own.
 SIGNS: tuple[tuple[tuple[str, ...], CallSyntax | None], ...] = (
     (("<function=", "<tool_call>"), keyword_calls.QWEN_CODER),
     (("<function=",), None),
+    (("<arg_key>", "<tool_call>"), keyword_calls.GLM),
     (("<tool_call>",), json_calls.HERMES),
     (("[TOOL_CALLS]",), json_calls.MISTRAL),
     ((json_calls.SEPARATOR,), json_calls.DEEPSEEK),
@@ -36,12 +38,26 @@ class Dialect:
     @property
     def end_marks(self) -> tuple[str, ...]:
         """Tokens that end an answer, though not every copy of the model lists them."""
-        return ("<|call|>", "<|return|>") if self.always_separate else ()
+        return harmony.ANSWER_ENDS if self.always_separate else ()
 
-    def without_reasoning(self, prompt: str) -> str:
-        """A guide holds from the first token on, so the prompt must lead straight to the answer."""
-        if self.always_separate and prompt.endswith(f"{reasoning.START}assistant"):
-            return f"{prompt}{reasoning.CHANNEL}final{reasoning.MESSAGE}"
+    @property
+    def inner_marks(self) -> tuple[str, ...]:
+        """Tokens that an answer goes on after, though some copies of the model close a turn with them."""
+        return (harmony.END,) if self.always_separate else ()
+
+    @property
+    def efforts(self) -> Mapping[str, str]:
+        """What the template gets for the efforts that the model doesn't know."""
+        return harmony.EFFORTS if self.always_separate else {}
+
+    def with_thinking_off(self, prompt: str) -> str:
+        """Only for a family whose template has no switch for that."""
+        return prompt + harmony.NO_THOUGHT if self.always_separate and prompt.endswith(harmony.TURN) else prompt
+
+    def without_reasoning(self, prompt: str, tool: str | None = None) -> str:
+        """A guide holds from the first token on, so the prompt must lead to the answer or to `tool`'s arguments."""
+        if self.always_separate and prompt.endswith(harmony.TURN):
+            return prompt + harmony.header_for(tool)
         if self.reasoning_tags and reasoning.opening_in(prompt, self.reasoning_tags[0]):
             return f"{prompt}\n{self.reasoning_tags[1]}\n\n"
         return prompt
@@ -52,7 +68,7 @@ PLAIN = Dialect()
 
 
 def dialect_of(template: str) -> Dialect:
-    if reasoning.CHANNEL in template:
+    if harmony.CHANNEL in template:
         return Dialect(thinks=True, always_separate=True)
     calls = next((syntax for signs, syntax in SIGNS if all(sign in template for sign in signs)), None)
     tags = MISTRAL_THINK_TAGS if MISTRAL_THINK_TAGS[0] in template else THINK_TAGS

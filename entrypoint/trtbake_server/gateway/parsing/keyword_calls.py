@@ -1,4 +1,4 @@
-"""Calls that give their arguments one by one, which become JSON here: Llama 4's Python, and Qwen3-Coder's tags."""
+"""Calls that give their arguments one by one, which become JSON here: Llama 4's Python, Qwen's and GLM's tags."""
 
 import ast
 import json
@@ -110,11 +110,8 @@ def _member(node: Any, *path: str) -> Any:
     return node
 
 
-def _tagged_value(cursor: Cursor, output: Output, types: set[str]) -> Reading[None]:
+def _tagged_value(cursor: Cursor, output: Output, types: set[str], ends: tuple[str, ...]) -> Reading[None]:
     """Strings stand without quotes, so only the schema tells "12" from 12."""
-    # The model sometimes forgets the closing tag.
-    ends = ("\n</parameter>", "</parameter>", "\n<parameter=", "\n</function>")
-    yield from cursor.take("\n")
     if types == {"string"}:
         output.arguments('"')
         yield from cursor.before(ends, lambda text: output.arguments(_dumps(text)[1:-1]))
@@ -128,7 +125,6 @@ def _tagged_value(cursor: Cursor, output: Output, types: set[str]) -> Reading[No
     if not (yield from cursor.peek()):
         raise Malformed
     output.arguments(last_piece)
-    yield from cursor.word("</parameter>")
 
 
 def _qwen_coder_call(cursor: Cursor, output: Output) -> Reading[None]:
@@ -137,6 +133,8 @@ def _qwen_coder_call(cursor: Cursor, output: Output) -> Reading[None]:
         yield from expect(cursor, ">")
         return text.strip()
 
+    # The model sometimes forgets the closing tag.
+    ends = ("\n</parameter>", "</parameter>", "\n<parameter=", "\n</function>")
     yield from cursor.take("<tool_call>")
     if not (yield from cursor.word("<function=")):
         return (yield from call_object(cursor, output))
@@ -145,7 +143,9 @@ def _qwen_coder_call(cursor: Cursor, output: Output) -> Reading[None]:
     comma = ""
     while (yield from expect(cursor, "<parameter=", "</function>", "</tool_call>")) == "<parameter=":
         output.arguments(f"{comma}{_dumps(key := (yield from rest_of_tag()))}: ")
-        yield from _tagged_value(cursor, output, _types_of(key, output.tools.get(name, {})))
+        yield from cursor.take("\n")
+        yield from _tagged_value(cursor, output, _types_of(key, output.tools.get(name, {})), ends)
+        yield from cursor.word("</parameter>")
         comma = ", "
     output.arguments("}")
 
@@ -153,3 +153,27 @@ def _qwen_coder_call(cursor: Cursor, output: Output) -> Reading[None]:
 QWEN_CODER = CallSyntax(
     _qwen_coder_call, ("<tool_call>", "<function="), closers=("</tool_call>",), tokens=("<tool_call>", "</tool_call>")
 )
+GLM_TOKENS = ("<tool_call>", "</tool_call>", "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>")
+
+
+def _glm_call(cursor: Cursor, output: Output) -> Reading[None]:
+    """The name, and then each key and value. GLM 4.5 puts each on a line of its own, and 4.7 doesn't."""
+    yield from cursor.take("<tool_call>")
+    yield from cursor.spaces()
+    name = yield from cursor.before(("<", " ", "\n"))
+    mark = yield from expect(cursor, "<arg_key>", "</tool_call>")
+    output.name_call(name)
+    output.arguments("{")
+    comma = ""
+    while mark == "<arg_key>":
+        key = (yield from cursor.before(("<", "\n"))).strip()
+        yield from expect(cursor, "</arg_key>")
+        yield from expect(cursor, "<arg_value>")
+        output.arguments(f"{comma}{_dumps(key)}: ")
+        yield from _tagged_value(cursor, output, _types_of(key, output.tools.get(name, {})), ("</arg_value>",))
+        yield from cursor.take("</arg_value>")
+        mark, comma = (yield from expect(cursor, "<arg_key>", "</tool_call>")), ", "
+    output.arguments("}")
+
+
+GLM = CallSyntax(_glm_call, ("<tool_call>",), tokens=GLM_TOKENS)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Literal
 
 from trtbake_server.gateway.events import Event
-from trtbake_server.gateway.parsing import json_calls, reasoning
+from trtbake_server.gateway.parsing import harmony, json_calls, reasoning
 from trtbake_server.gateway.parsing.calls import read_calls
 from trtbake_server.gateway.parsing.cursor import Cursor, Reading, Receiver
 from trtbake_server.gateway.parsing.dialects import PLAIN, Dialect
@@ -36,7 +36,7 @@ class Expected:
         if self.guided:
             return ()
         if self.dialect.always_separate:
-            return reasoning.CHANNEL_TOKENS
+            return harmony.TOKENS
         calls = self.dialect.calls.tokens if self.dialect.calls and self.tools else ()
         return (*(self.dialect.reasoning_tags or ()), *calls)
 
@@ -52,7 +52,8 @@ class AnswerParser:
         self._cursors: list[Cursor] = []
         self._feed: Receiver = self._output.text
         self._put_first(self._reader_of_calls())
-        if any(expected.stops):
+        # A forced call has no text, and a stop string could only break it.
+        if any(expected.stops) and expected.guided not in ("arguments", "calls"):
             self._put_stops_first()
         self._put_first(self._reader_of_reasoning())
 
@@ -114,6 +115,6 @@ class AnswerParser:
         if expected.guided:
             return None
         if expected.dialect.always_separate:
-            return partial(reasoning.read_channels, **common)
+            return partial(harmony.read_channels, **common)
         tags = expected.dialect.reasoning_tags
         return partial(reasoning.read_tagged, tags=tags, inline=expected.inline_reasoning, **common) if tags else None

@@ -6,13 +6,14 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from trtbake_server.gateway.choice import Delta
+from trtbake_server.gateway.content import NO_MEDIA, JoinedText
 from trtbake_server.gateway.conversation import Conversation, Guide, Message, ToolCall, Tools, callable_tools
 from trtbake_server.gateway.errors import invalid
 from trtbake_server.gateway.events import Arguments, Call, Reasoning, Text
 from trtbake_server.gateway.preparing import PreparedRequest, RequestPreparer
 from trtbake_server.gateway.protocols.choices import ChoicesRequest, ChoicesWriter
 from trtbake_server.gateway.protocols.writer import Writer
-from trtbake_server.gateway.schema import Alternatives, Body, Effort, Items, JoinedText, Part, PromptPart
+from trtbake_server.gateway.schema import Alternatives, Body, Effort, Items, Part, PromptPart
 from trtbake_server.gateway.scores import described
 
 TOOL_SHAPE = '{"type": "function", "function": {"name": ...}}'
@@ -42,10 +43,13 @@ class ChatMessage(PromptPart):
         return Message(self.role, self.content, reasoning, calls, self.tool_call_id, self.model_extra or {})
 
 
+ChatMessages = Annotated[Items[Annotated[ChatMessage, NO_MEDIA]], Field(min_length=1)]
+
+
 class ChatPrompt(Body):
     """The fields that make the prompt. /tokenize takes them too."""
 
-    messages: Annotated[Items[ChatMessage], Field(min_length=1)]
+    messages: ChatMessages
     # Left as they were sent, since the order of their keys reaches the prompt.
     tools: Items[Any] = Field([])
     tool_choice: Any = "auto"

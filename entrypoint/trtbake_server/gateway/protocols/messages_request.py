@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from trtbake_server.gateway.content import NO_MEDIA, JoinedText
 from trtbake_server.gateway.conversation import (
     Conversation,
     Guide,
@@ -16,7 +17,7 @@ from trtbake_server.gateway.conversation import (
     function_tool,
 )
 from trtbake_server.gateway.errors import invalid
-from trtbake_server.gateway.schema import Effort, Items, JoinedText, Part, PromptPart, Request, StopStrings
+from trtbake_server.gateway.schema import Effort, Items, Part, PromptPart, Request, StopStrings
 
 
 class TextBlock(PromptPart):
@@ -61,7 +62,7 @@ class Turn(PromptPart):
 
     role: Literal["system", "user", "assistant"]
     content: Annotated[
-        Items[Annotated[TextBlock | ThinkingBlock | CallBlock | ResultBlock, Field(discriminator="type")]],
+        Items[Annotated[TextBlock | ThinkingBlock | CallBlock | ResultBlock, Field(discriminator="type"), NO_MEDIA]],
         BeforeValidator(lambda given: [{"type": "text", "text": given}] if isinstance(given, str) else given),
     ]
 

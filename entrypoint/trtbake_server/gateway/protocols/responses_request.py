@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag
 
+from trtbake_server.gateway.content import NO_MEDIA, JoinedText
 from trtbake_server.gateway.conversation import (
     ANY_OBJECT,
     Conversation,
@@ -16,7 +17,7 @@ from trtbake_server.gateway.conversation import (
     function_tool,
 )
 from trtbake_server.gateway.errors import invalid, unsupported
-from trtbake_server.gateway.schema import Alternatives, Count, Effort, Items, JoinedText, Part, PromptPart, Request
+from trtbake_server.gateway.schema import Alternatives, Count, Effort, Items, Part, PromptPart, Request
 
 NO_STATE = "this server stores nothing. Send the whole conversation as `input`."
 
@@ -64,6 +65,7 @@ InputItem = Annotated[
         custom_error_type="unknown_item",
         custom_error_message="give a message, reasoning, function_call or function_call_output in full",
     ),
+    NO_MEDIA,
 ]
 
 

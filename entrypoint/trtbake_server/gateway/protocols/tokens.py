@@ -1,19 +1,19 @@
 """/tokenize and /detokenize, as vLLM has them."""
 
-from typing import Annotated, Any
+from typing import Any
 
 from pydantic import Field
 
 from trtbake_server.gateway.errors import invalid
 from trtbake_server.gateway.preparing import RequestPreparer
-from trtbake_server.gateway.protocols.chat import ChatMessage, ChatPrompt
+from trtbake_server.gateway.protocols.chat import ChatMessages, ChatPrompt
 from trtbake_server.gateway.schema import Body, Items
 from trtbake_server.gateway.vocabulary import too_long
 
 
 class TokenizeRequest(ChatPrompt):
     model: str = ""
-    messages: Annotated[Items[ChatMessage], Field(min_length=1)] = Field([])
+    messages: ChatMessages = Field([])
     prompt: str | None = None
     return_token_strs: bool = False
 

@@ -23,6 +23,8 @@ WIDE_CHARACTERS = "🌍🚀 你好，世界！🌍🚀 你好，世界！🌍"  
 QUESTION = "What is the capital of France? Answer in one short sentence."
 # Enough for a model that reasons before it answers.
 LONGEST_CHAT = 4096
+# gpt-oss was trained to answer in its chat format only, so how it continues a plain text says little.
+CHECKS_OF_CHAT_ONLY = {"GptOssForCausalLM": [{"prompt": QUESTION, "contains": "Paris"}]}
 # What a chat template may add to a question.
 TEMPLATE_TOKENS = 128
 REPLACEMENT = "\ufffd"
@@ -44,17 +46,26 @@ def holds(text: str, part: str) -> bool:
 
 
 def answers(running: Running) -> str:
-    if not (checks := running.manifest.checks):
+    own = running.manifest.checks
+    if not (checks := own or CHECKS_OF_CHAT_ONLY.get(running.manifest.model.architecture)):
         return _sane_by_default(running)
     for check in checks:
-        prompt, wanted = check["prompt"], running.manifest.default_max_tokens
-        try:
-            answer = running.client.chat(prompt, _room(running, prompt, wanted, added=TEMPLATE_TOKENS))
-        except NoChatTemplate:
-            answer = running.client.complete(prompt, _room(running, prompt, wanted))
+        answer = _answer_to(running, prompt := check["prompt"])
         if not holds(answer.text, check["contains"]):
             raise Failed(f"the answer to {_quoted(prompt)} lacks {check['contains']!r}: {_quoted(answer.text)}")
-    return f"the model's `checks` hold ({len(checks)})"
+    return f"the model's `checks` hold ({len(checks)})" if own else "an easy question is answered correctly"
+
+
+def _answer_to(running: Running, prompt: str) -> Answer:
+    wanted = running.manifest.default_max_tokens
+    usual, longest = (_room(running, prompt, limit, added=TEMPLATE_TOKENS) for limit in (wanted, LONGEST_CHAT))
+    try:
+        answer = running.client.chat(prompt, usual)
+    except NoChatTemplate:
+        return running.client.complete(prompt, _room(running, prompt, wanted))
+    # Reasoning that is separate can use up the usual length before the first word.
+    is_still_reasoning = answer.finish_reason == "length" and not answer.text
+    return running.client.chat(prompt, longest) if is_still_reasoning and longest > usual else answer
 
 
 def _sane_by_default(running: Running) -> str:
