@@ -26,9 +26,15 @@ def _add_torch(root):
     shutil.copy(source / "bin/torch_shm_manager", _made(root / VENV / "bin"))
     users = [*(source / "lib/python3.12/site-packages/torch").glob("_C.*.so"), source / "lib/libtorch_global_deps.so"]
     linked = subprocess.run(["ldd", *users], capture_output=True, text=True, check=True).stdout
-    for name in {"libtorch_global_deps.so", *re.findall(rf"(\S+) => {re.escape(str(source))}/", linked)}:
-        if (library := source / "lib" / name).exists():
-            shutil.copy(library, root / VENV / "lib" / name)
+    needed = {Path(path).resolve() for path in (*users, *re.findall(r"=> (/\S+)", linked))}
+    # ldd lists a library once, though it may be asked for under several names.
+    for library in (source / "lib").glob("*.so*"):
+        if (real := library.resolve()) in needed:
+            copy = root / VENV / "lib" / library.name
+            if library.is_symlink():
+                copy.symlink_to(real.name)
+            else:
+                subprocess.run([tools.host_program("strip"), "-o", copy, library], check=True)
 
 
 def _made(folder):
