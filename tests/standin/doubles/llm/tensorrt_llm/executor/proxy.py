@@ -1,6 +1,7 @@
 """The parent's end: it spawns the workers, sends them requests, and hands out their responses."""
 
 import itertools
+import os
 import socket
 import sys
 import tempfile
@@ -10,6 +11,7 @@ from concurrent.futures import wait
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
+from mpi4py import MPI
 from mpi4py.futures import MPIPoolExecutor
 from tensorrt_llm.executor.request import GenerationRequest
 from tensorrt_llm.executor.result import RequestError, RequestOutput
@@ -20,7 +22,10 @@ class GenerationExecutorProxy:
     def __init__(self, args, tokenizer, world_size):
         self.doing_shutdown, self._tokenizer, self._numbers = False, tokenizer, itertools.count(2)
         self._results, self._errors, self._sending = {}, deque(), threading.Lock()
-        # The workers get mpirun's environment, not this process's. They get its sys.path once they have started.
+        if "OMPI_COMM_WORLD_SIZE" not in os.environ:
+            # So it goes in NVIDIA's image. Debian's Open MPI would start a daemon and spawn through that.
+            raise MPI.Exception(MPI.ERR_SPAWN)
+        # The workers get mpirun's environment, not this process's. Its sys.path only goes after their own.
         self._pool = MPIPoolExecutor(max_workers=world_size, path=sys.path)
         with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
             listener.bind(address := f"{folder}/proxy")
