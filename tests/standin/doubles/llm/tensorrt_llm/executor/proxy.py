@@ -32,6 +32,8 @@ class GenerationExecutorProxy:
             listener.listen()
             self._futures = [self._pool.submit(worker_main, address, args, tokenizer) for _ in range(world_size)]
             self._channel = self._accept(listener)
+        # mpi4py settles for fewer workers where mpirun has too few slots.
+        assert self._pool.num_workers == world_size, f"only {self._pool.num_workers} of {world_size} workers started"
         if error := self._channel.recv():
             self._pool.shutdown()
             raise RuntimeError("Executor worker returned error") from error
