@@ -64,7 +64,10 @@ MODELS = PYTORCH_MODELS | {
     "Moonlight 16B": whole(
         "DeepseekV3ForCausalLM",
         sized("deepseek_v3", 27, 2048, 11264, 16, 16, 163840, 8192, **LATENT | {"q_lora_rank": None}),
-        **{"first_k_dense_replace": 1, "moe_intermediate_size": 1408, "n_routed_experts": 64, "n_shared_experts": 2},
+        first_k_dense_replace=1,
+        moe_intermediate_size=1408,
+        n_routed_experts=64,
+        n_shared_experts=2,
     ),
     "DeepSeek with biases": like(DEEPSEEK, num_hidden_layers=5, attention_bias=True, first_k_dense_replace=0),
     "DeepSeek V3.2": like(DEEPSEEK, architectures=["DeepseekV32ForCausalLM"], model_type="deepseek_v32")
@@ -128,7 +131,9 @@ def counts(model):
     text = getattr(model, "language_model", model)
     layers = getattr(text, "model", text)
     layers = getattr(layers, "language_model", layers).layers
-    kinds = getattr(model.config.get_text_config(), "layer_types", None) or ()
+    config = model.config.get_text_config()
+    alike = ["sliding_attention"] * len(layers) if getattr(config, "sliding_window", None) else []
+    kinds = getattr(config, "layer_types", None) or alike
     return {
         "parameters": model.num_parameters(),
         "in_layers": sum(tensor.numel() for tensor in layers.parameters()),

@@ -1,16 +1,20 @@
 import json
+import math
 import re
 
 import pytest
 
+from lab.model_folders import SAVED
 from lab.planning import plan_of, published, with_config
 from lab.scenarios import RECORDED
 from lab.tiny_model import CONFIG
+from lab.tools import CHECKOUT
 from trtbake.bake.staging import staged_config
 from trtbake.model.architectures import ARCHITECTURES
 from trtbake.model.shape import read_shape
 from trtbake.model.snapshot import BadModel
 
+FAMILIES = json.loads((CHECKOUT / "tests/data/families.json").read_text())
 # Parameters, and KiB of a 16-bit cache for each token. The counts are the Hub's, except that Llama 2's leaves out
 # 2,048 rotary buffers, and that those of the FP8 export and of Phi-3 are computed from config.json.
 FIGURES = {
@@ -63,8 +67,15 @@ def test_parameters_equal_the_count_of_transformers(model_type):
     assert read_shape(recorded["config"]).parameters == recorded["parameters"]
 
 
+@pytest.mark.parametrize("variant", SAVED)
+def test_parameters_equal_the_elements_that_transformers_saves(variant):
+    saved = SAVED[variant]
+    assert read_shape(saved["config"]).parameters == sum(map(math.prod, saved["tensors"].values()))
+
+
 def test_every_architecture_has_a_recorded_count():
-    assert {row["config"]["architectures"][0] for row in RECORDED["counts"].values()} == set(ARCHITECTURES)
+    rows = [*RECORDED["counts"].values(), *FAMILIES.values()]
+    assert {row["config"]["architectures"][0] for row in rows} == set(ARCHITECTURES)
 
 
 def test_copied_kv_heads_count_on_every_rank():
@@ -100,7 +111,7 @@ def test_default_rope_is_staged_as_no_scaling():
         ({"architectures": ["BertForMaskedLM"]}, "is an encoder model"),
         ({"architectures": ["BertModel"]}, "is an encoder model"),
         ({"architectures": ["T5ForConditionalGeneration"], "is_encoder_decoder": True}, "encoder-decoder"),
-        ({"architectures": ["GptOssForCausalLM"]}, "GptOssForCausalLM has no engine converter"),
+        ({"architectures": ["FalconForCausalLM"]}, "neither backend has the architecture FalconForCausalLM"),
         ({"architectures": None}, "`architectures`"),
         ({"hidden_size": "big"}, "`hidden_size`"),
         ({"num_attention_heads": 0}, "`num_attention_heads`"),

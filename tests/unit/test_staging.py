@@ -6,7 +6,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from lab.model_folders import SAVED, edit_json, plan_folder, rename_tensors, said, shard
-from lab.planning import plan_of
+from lab.planning import plan_of, published
 from lab.tiny_model import tiny_model
 from trtbake.bake.staging import stage, staged_config
 from trtbake.errors import TrtbakeError
@@ -111,3 +111,13 @@ def test_what_transformers_5_saves_is_staged_as_transformers_4_reads_it():
     assert (phi["original_max_position_embeddings"], phi["rope_theta"]) == (20, 10000)
     assert staged("qwen3_moe")["num_experts"] == 3
     assert staged("gemma3_text")["sliding_window_pattern"] == 3
+
+
+def test_a_processor_is_staged_without_its_way_to_remote_code(tmp_path):
+    model = tiny_model(tmp_path / "model")
+    config = published("gemma-3-27b-it")["config.json"]
+    edit_json(model / "config.json", lambda text: config.update(text_config=text | {"architectures": None}))
+    (model / "config.json").write_text(json.dumps(config))
+    (model / "preprocessor_config.json").write_text(json.dumps({"auto_map": {"AutoProcessor": "a/b--c.D"}, "size": 9}))
+    paths = stage(plan_folder(model).target, tmp_path / "staged")
+    assert json.loads(paths["preprocessor_config.json"].read_text()) == {"size": 9}

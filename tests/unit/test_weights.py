@@ -39,7 +39,8 @@ def about_the_files(folder, **settings):
 
 
 def test_every_architecture_is_recorded():
-    assert {read_shape(row["config"]).architecture for row in SAVED.values()} == set(ARCHITECTURES)
+    laid_out = {name for name, layout in ARCHITECTURES.items() if layout.laid_out}
+    assert {read_shape(row["config"]).architecture for row in SAVED.values()} == laid_out
 
 
 @pytest.mark.parametrize("variant", SAVED)

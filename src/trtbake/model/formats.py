@@ -24,6 +24,10 @@ class Prequantized:
     method: str
     details: Mapping[str, Any]
 
+    @property
+    def kv_cache_dtype(self) -> str | None:
+        return "fp8" if self.details.get("kv_cache_quant_algo") == "FP8" else None
+
 
 def read_format(documents: Mapping[str, Config]) -> Prequantized | None:
     # ModelOpt's older exports say nothing in config.json.

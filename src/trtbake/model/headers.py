@@ -75,10 +75,15 @@ def read_tensors(name: str, path: Path) -> dict[str, Tensor]:
     raise selection.lfs_pointers([name]) if selection.is_lfs_pointer(first_bytes(100)) else damaged(name)
 
 
+def encoded(listed: Mapping[str, object]) -> bytes:
+    """All of a file that comes before its data."""
+    header = json.dumps(listed).encode()
+    header += b" " * (-len(header) % 8)  # Loaders map the data into memory, and need it aligned.
+    return len(header).to_bytes(LENGTH_BYTES, "little") + header
+
+
 def copy_renamed(source: Path, target: Path, new_names: Mapping[str, str]) -> None:
     with source.open("rb") as old, target.open("wb") as new:
         listed = json.loads(old.read(int.from_bytes(old.read(LENGTH_BYTES), "little")))
-        header = json.dumps({new_names.get(name, name): entry for name, entry in listed.items()}).encode()
-        header += b" " * (-len(header) % 8)  # Loaders map the data into memory, and need it aligned.
-        new.write(len(header).to_bytes(LENGTH_BYTES, "little") + header)
+        new.write(encoded({new_names.get(name, name): entry for name, entry in listed.items()}))
         shutil.copyfileobj(old, new)

@@ -1,4 +1,4 @@
-"""config.json with the same values under the spellings of transformers 4, which would ignore the newer ones silently."""
+"""The same config.json in the spellings of transformers 4, which would ignore the newer ones silently."""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +19,7 @@ def restated_config(original: Config, shape: Shape) -> Draft:
         return _language_model(config, shape)
     text = config["text_config"] = _language_model(_with_older_dtype(config["text_config"]), shape)
     # TensorRT-LLM looks for the first only in `text_config`, and for the second only outside it.
-    if "tie_word_embeddings" in config and text.get("tie_word_embeddings") is None:
+    if "tie_word_embeddings" in config and text.get("tie_word_embeddings", shape.layout.tied_by_default) != shape.tied:
         text["tie_word_embeddings"] = shape.tied
     if text.get("quantization_config") and not config.get("quantization_config"):
         config["quantization_config"] = text["quantization_config"]
@@ -81,6 +81,7 @@ def _attention_interval(config: Draft, shape: Shape) -> None:
 def _layer_pattern(config: Draft, shape: Shape) -> None:
     """TensorRT-LLM's own class for this configuration has no defaults, and derives nothing."""
     config["hybrid_override_pattern"] = layer_letters(Section(config))
+    config |= {key: value for key, value in shape.layout.defaults.items() if key not in config}
     config |= {"num_hidden_layers": shape.layers, "head_dim": shape.head_size, "tie_word_embeddings": shape.tied}
 
 

@@ -55,7 +55,11 @@ def _language_model(whole: Section, layout: Architecture) -> Section:
     if not (text := whole.inner("text_config")).values:
         raise whole.bad("text_config", "an object that describes the language model")
     unstated = (key for key in INHERITED if text.get(key) is None and key in whole.values)
-    return text.changed({key: whole.get(key) for key in unstated})
+    text = text.changed({key: whole.get(key) for key in unstated})
+    # transformers 5 goes by the outer key, and saves an inner default that may contradict it.
+    if whole.get("tie_word_embeddings") is False and not str(whole.get("transformers_version", "4.")).startswith("4."):
+        return text.changed({"tie_word_embeddings": False})
+    return text
 
 
 def read_shape(config: Config) -> Shape:
