@@ -15,6 +15,26 @@ models:
     source: HuggingFaceTB/SmolLM2-135M-Instruct
     gpu: auto
 
+  smollm2-pytorch:
+    source: HuggingFaceTB/SmolLM2-135M-Instruct
+    backend: pytorch
+    triton: "26.07"
+    gpu: auto
+
+  # No engine converter reads these two, so they are served through TensorRT-LLM's PyTorch backend.
+  gpt-oss-20b:
+    source: openai/gpt-oss-20b
+    backend: pytorch
+    triton: "26.07"
+    gpu: h100
+
+  qwen3-8b-fp8:
+    source: Qwen/Qwen3-8B-FP8
+    backend: pytorch
+    triton: "26.07"
+    gpu: h100
+    reasoning: separate
+
   # The rest are the deployments of five published tutorials. Meta's models are gated: set HF_TOKEN.
   llama3-8b-trt:
     source: meta-llama/Llama-3.1-8B-Instruct

@@ -18,6 +18,7 @@ CONTAINER_SHARED_MEMORY = 64 * MIB
 ENOUGH_SHARED_MEMORY = GIB // 2
 # The weights' size is the plan's estimate, so a refusal leaves this much room for its error.
 WEIGHTS_AT_LEAST = 0.9
+NEWEST_KNOWN_CAPABILITY = (12, 0)
 
 log = logging.getLogger(__name__)
 
@@ -70,16 +71,22 @@ def gpu_count(manifest: Manifest, gpu: GpuRecord, host: Host) -> Iterator[Findin
 
 def capability(manifest: Manifest, gpu: GpuRecord, host: Host) -> Iterator[Finding]:
     for index, device in enumerate(host.driver.devices[: manifest.ranks]):
-        if list(device.capability) != list(gpu.capability):
-            yield Finding(
-                f"GPU {index} has another compute capability than the engine.\n{_side_by_side(gpu, host, index)}",
-                f"Run it on {gpu.name}, or set `gpu` in models.yaml to this card and rebuild.",
-            )
-            return
+        if gpu.can_run_on(device.capability):
+            continue
+        fix = f"Run it on {gpu.name}, or set `gpu` in models.yaml to this card and rebuild."
+        if gpu.runs_on:
+            able = ", ".join(f"sm_{sm}" for sm in gpu.runs_on)
+            reason = f"GPU {index} has no kernels for this checkpoint, which runs on {able}."
+        else:
+            reason = f"GPU {index} has another compute capability than the engine."
+        is_too_new_to_tell = bool(gpu.runs_on) and device.capability > NEWEST_KNOWN_CAPABILITY
+        yield Finding(f"{reason}\n{_side_by_side(gpu, host, index)}", fix, certain=not is_too_new_to_tell)
+        return
 
 
 def sm_count(manifest: Manifest, gpu: GpuRecord, host: Host) -> Iterator[Finding]:
-    for index, device in enumerate(host.driver.devices[: manifest.ranks]):
+    """A checkpoint is not tuned for a number of them."""
+    for index, device in enumerate(() if gpu.runs_on else host.driver.devices[: manifest.ranks]):
         if list(device.capability) == list(gpu.capability) and device.sm_count < gpu.sm_count:
             yield Finding(
                 f"GPU {index} has fewer SMs than the engine was tuned for, so it may be slow or hang.\n"
@@ -124,7 +131,7 @@ def tensorrt(manifest: Manifest, gpu: GpuRecord, host: Host) -> Iterator[Finding
         """A suffix such as `.post1` marks only a repackaging."""
         return [part for part in version.partition("+")[0].split(".") if part.isdigit()]
 
-    built = manifest.versions.get("tensorrt")
+    built = None if gpu.runs_on else manifest.versions.get("tensorrt")
     if built and host.tensorrt and any(a != b for a, b in zip(numbers(built), numbers(host.tensorrt), strict=False)):
         yield Finding(
             f"the engine was built by TensorRT {built}, but this image has {host.tensorrt}.",

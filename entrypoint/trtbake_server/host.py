@@ -45,9 +45,14 @@ class Host:
 
 
 def best_first(devices: Sequence[Device], gpu: GpuRecord) -> list[int]:
-    """The positions of the cards that can run an engine for `gpu`, with those of its very kind first."""
-    able = [index for index, device in enumerate(devices) if device.capability == tuple(gpu.capability)]
-    return sorted(able, key=lambda index: not devices[index].is_of_kind(gpu.capability, gpu.sm_count, gpu.memory_mib))
+    """The positions of the cards that can run an image for `gpu`: those of its very kind, then of its generation."""
+
+    def distance(index: int) -> tuple[bool, bool]:
+        device = devices[index]
+        is_same_kind = device.is_of_kind(gpu.capability, gpu.sm_count, gpu.memory_mib)
+        return not is_same_kind, list(device.capability) != gpu.capability
+
+    return sorted((index for index, device in enumerate(devices) if gpu.can_run_on(device.capability)), key=distance)
 
 
 def with_own_gpus(host: Host, gpu: GpuRecord, count: int) -> Host:

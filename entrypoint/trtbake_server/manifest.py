@@ -1,13 +1,16 @@
 """manifest.json: what the build tells the running image about itself. Standard library only."""
 
 import json
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 FORMAT_VERSION = 1
 # Where a bundle is in an image. Outside one, paths that start with this are rewritten at start.
 ROOT = "/opt/trtbake"
+# The bundle's folder for all of a cache entry that has no place of its own.
+COMPILED = "compiled"
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,8 @@ class ModelRecord:
     license: str | None
     architecture: str
     parameters: int
+    # The model also takes images, which no route passes to it.
+    multimodal: bool = False
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,11 @@ class GpuRecord:
     capability: list[int]
     sm_count: int
     memory_mib: int
+    # The compute capabilities that run a checkpoint, as in 90. Empty for an engine, which runs only on its own.
+    runs_on: list[int] = field(default_factory=list)
+
+    def can_run_on(self, capability: Sequence[int]) -> bool:
+        return list(capability) == self.capability or 10 * capability[0] + capability[1] in self.runs_on
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,8 @@ class ServerRecord:
     command: list[str]
     environment: dict[str, str]
     base_entrypoint: str | None
+    # Whether one Triton starts the workers of all GPUs itself, through MPI.
+    spawns_workers: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,11 +78,20 @@ class Manifest:
     runtime_bytes_per_gpu: int
     kv_bytes_per_token: int
     checks: list[dict[str, str]]
+    # Where kernels are compiled at the start: "done" if the image has them, or else "skipped" or "not kept".
+    warm_up: str | None = None
     server: ServerRecord
 
     @property
     def gpus(self) -> int:
         return self.ranks if self.gpu else 0
+
+    @property
+    def mpi_ranks(self) -> int:
+        """How many Tritons `mpirun` starts. None are needed for an engine on one GPU."""
+        if self.server.spawns_workers:
+            return 1
+        return self.ranks if self.ranks > 1 else 0
 
     @property
     def memory_needed(self) -> int:

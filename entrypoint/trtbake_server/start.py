@@ -15,7 +15,8 @@ from pathlib import Path
 from trtbake_server import checks, log, manifest, parts, processes, triton
 from trtbake_server.capacity import default_workers
 from trtbake_server.failure import Exit, Failure
-from trtbake_server.host import read_host, with_own_gpus
+from trtbake_server.host import Host, read_host, with_own_gpus
+from trtbake_server.pytorch import kernels
 from trtbake_server.repository import names_its_gpus, repository_for
 from trtbake_server.scratch import child_environment, make_scratch
 from trtbake_server.settings import STOP_MARGIN_SECONDS, Settings, read_settings
@@ -71,19 +72,31 @@ def _scratch() -> Iterator[Path]:
             region.unlink(missing_ok=True)
 
 
-def _checked_host(root: Path, record: manifest.Manifest, settings: Settings) -> dict[str, str]:
-    """What Triton needs in its environment on this host."""
+def _checked_host(root: Path, record: manifest.Manifest, settings: Settings) -> Host | None:
+    """With the GPUs that will serve. None for a CPU image."""
     if not record.gpu:
         if settings.kv_cache_fraction:
             logger.warning("TRTBAKE_KV_CACHE_FRACTION has no effect on a CPU image.")
-        return {}
+        return None
     host = read_host(record.versions.get("cuda"))
     if host.environment:
         logger.info("The host's driver is older than this image's CUDA, so forward compatibility is used.")
     if not names_its_gpus(root):
         host = with_own_gpus(host, record.gpu, record.ranks)
     checks.enforce(record, host, skipped=settings.skip_checks, strict=settings.strict_checks)
-    return {**host.environment}
+    return host
+
+
+def _environment(root: Path, record: manifest.Manifest, host: Host | None, scratch: Path) -> dict[str, str]:
+    environment = triton.environment(record, root, {**child_environment(scratch), **(host.environment if host else {})})
+    if not (record.warm_up and record.gpu and host):
+        return environment
+    caches = scratch / kernels.KERNELS
+    # Kernels of another generation would be loaded, and then fail.
+    if record.warm_up == "done" and all(list(card.capability) == record.gpu.capability for card in host.driver.devices):
+        return kernels.restored_caches(root / manifest.COMPILED / kernels.KERNELS, caches, environment)
+    logger.info("The image has no kernels for this GPU. Compiling them can take minutes at each start.")
+    return kernels.empty_caches(caches, environment)
 
 
 def _serve(root: Path, record: manifest.Manifest, arguments: Sequence[str]) -> None:
@@ -93,7 +106,7 @@ def _serve(root: Path, record: manifest.Manifest, arguments: Sequence[str]) -> N
     log.configure(settings.log_level, settings.log_format)
     triton.refuse_conflicts(flags, settings)
     require_free_ports(settings)
-    for_driver = _checked_host(root, record, settings)
+    host = _checked_host(root, record, settings)
     with _scratch() as scratch:
         engine = _joined(root, scratch)
         if stops.count:
@@ -101,7 +114,7 @@ def _serve(root: Path, record: manifest.Manifest, arguments: Sequence[str]) -> N
         repository = repository_for(root, scratch, engine=engine.folder, kv_cache_fraction=settings.kv_cache_fraction)
         count = settings.workers or default_workers(record)
         token, state = secrets.token_hex(16), SharedState.create(scratch / "state", count)
-        environment = triton.environment(record, root, child_environment(scratch) | for_driver)
+        environment = _environment(root, record, host, scratch)
         command = triton.command(
             record, settings, root=root, repository=repository, scratch=scratch, token=token, flags=flags
         )
@@ -109,7 +122,7 @@ def _serve(root: Path, record: manifest.Manifest, arguments: Sequence[str]) -> N
         logger.info("Starting Triton for %s, after %.2f s of preparation.", record.name, time.monotonic() - started)
         server = _start_triton(command, environment)
         workers = start_workers(root, settings, state, token, environment)
-        ranks = [triton.pid_file(scratch, rank) for rank in range(record.ranks) if record.ranks > 1]
+        ranks = [triton.pid_file(scratch, rank) for rank in range(record.mpi_ranks)]
 
         def on_ready() -> None:
             engine.release()

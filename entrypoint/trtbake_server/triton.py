@@ -1,4 +1,4 @@
-"""The command that starts Triton: one server, or one for each rank under mpirun."""
+"""The command that starts Triton: by itself, or under mpirun as one rank or as one for each GPU."""
 
 import secrets
 import sys
@@ -63,6 +63,8 @@ def through_base_entrypoint(manifest: Manifest, command: Sequence[str]) -> list[
 
 def environment(manifest: Manifest, root: Path, inherited: Mapping[str, str]) -> dict[str, str]:
     own = {name: text.format(root=root, python=sys.base_prefix) for name, text in manifest.server.environment.items()}
+    if "PYTHONPATH" in own and inherited.get("PYTHONPATH"):
+        own["PYTHONPATH"] += f":{inherited['PYTHONPATH']}"
     # With AIP_MODE, NVIDIA's entrypoint starts a server of its own, and Triton opens a port without restrictions.
     withheld = ("TRTBAKE_API_KEY", "TRTBAKE_API_KEY_FILE", "AIP_MODE")
     return {name: value for name, value in {**inherited, **own}.items() if name not in withheld}
@@ -105,10 +107,10 @@ def command(
         regions = f"--backend-config=python,shm-region-prefix-name={scratch.name}_{rank}_"
         return [*common, regions, *flags, *own]
 
-    if manifest.ranks == 1:
+    if not manifest.mpi_ranks:
         return through_base_entrypoint(manifest, server(0))
     words = [*MPIRUN]
-    for rank in range(manifest.ranks):
+    for rank in range(manifest.mpi_ranks):
         # A stop must go to rank 0 alone, and mpirun doesn't tell which process that is.
         words += ["-n", "1", "/bin/sh", "-c", 'echo $$ > "$0" && exec "$@"', str(pid_file(scratch, rank))]
         words += [*server(rank), ":"]

@@ -10,7 +10,7 @@ from lab.tiny_model import tiny_model
 from trtbake.bake.staging import staged_config
 from trtbake.compiler.cpu_convert import convert
 from trtbake_server.cpu.engine import CpuGenerator
-from trtbake_server.cpu.generation import Generation
+from trtbake_server.models.generation import Generation
 
 
 def greedy(folder, prompt, weight_type="float32"):

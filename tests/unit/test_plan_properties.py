@@ -14,8 +14,8 @@ from standin.flags import options, parser
 from standin.templates import required_placeholders
 from trtbake.plan.planner import make_plans
 from trtbake.recipe.gpus import GPUS
+from trtbake.toolchains.nvidia.releases import RELEASES
 from trtbake.toolchains.trtllm.methods import METHODS
-from trtbake.toolchains.trtllm.releases import RELEASES
 
 thorough = settings(max_examples=600, suppress_health_check=list(HealthCheck))
 cached_parser = cache(parser)

@@ -10,8 +10,8 @@ from typing import Any
 import ctranslate2
 import numpy
 
-from trtbake_server.cpu.generation import Generation
 from trtbake_server.cpu.steering import Steering, Watcher
+from trtbake_server.models.generation import Generation
 
 # CTranslate2 takes this seed to mean none.
 UNSEEDED = 2**32 - 1

@@ -4,39 +4,23 @@ import json
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import triton_python_backend_utils as backend
-
 from trtbake_server.cpu.engine import CpuGenerator
-from trtbake_server.cpu.generation import Generation
 from trtbake_server.cpu.guide import GrammarGuide, grammar_of
 from trtbake_server.cpu.scores import Scores
 from trtbake_server.models import tensors
-
-FINAL = backend.TRITONSERVER_RESPONSE_COMPLETE_FINAL
-# Fields of a generation, by the optional tensor that sets them.
-SCALARS = {
-    "end_id": "end_id",
-    "min_tokens": "min_tokens",
-    "temperature": "temperature",
-    "runtime_top_k": "top_k",
-    "runtime_top_p": "top_p",
-    "repetition_penalty": "repetition_penalty",
-    "presence_penalty": "presence_penalty",
-    "frequency_penalty": "frequency_penalty",
-    "prompt_ignore_length": "prompt_ignore_length",
-    "seed": "seed",
-}
+from trtbake_server.models.requests import FINAL, RequestReader, guide_of, is_decoupled, response_with
 
 
 class Llm:
     def initialize(self, arguments: dict[str, str]) -> None:
         config, parameters = json.loads(arguments["model_config"]), tensors.parameters(arguments)
-        self.decoupled = backend.using_decoupled_model_transaction_policy(config)
-        self.max_seq_len = int(parameters["max_seq_len"])
         self.vocabulary = len(json.loads(Path(parameters["gpt_model_path"], "vocabulary.json").read_text()))
+        length = int(parameters["max_seq_len"])
+        self.reader = RequestReader(is_decoupled(arguments), length - 1, length, self.vocabulary)
         self.tokenizer_path = f"{parameters['tokenizer_dir']}/tokenizer.json"
         self.engine = CpuGenerator(parameters["gpt_model_path"], concurrency=config["max_batch_size"])
         self.pool = ThreadPoolExecutor(config["max_batch_size"])
@@ -75,16 +59,13 @@ class Llm:
 
     def _generate(self, request: Any, sender: Any, is_wanted: Callable[[], bool]) -> Any:
         """Sends the tokens of a stream, and returns the last response."""
-        if (streaming := tensors.scalar(request, "streaming", False)) and not self.decoupled:
-            raise ValueError("this image was built with `streaming: false`")
-        asked = self._generation(request)
+        streaming = self.reader.is_streamed(request)
+        asked = replace(self.reader.generation(request), guide=self._guide(request))
         alternatives = min(max(tensors.scalar(request, "num_top_log_probs", 0), 0), self.vocabulary)
         of_prompt, of_answer = Scores("prompt", alternatives), Scores("output", alternatives)
 
         def response(tokens: list[int]) -> Any:
-            # The Python backend drops an empty tensor, so a response without tokens is padded. Its length says 0.
-            ids = {"output_ids": [[tokens or [0]]], "sequence_length": [[len(tokens)]]}
-            return tensors.response_for_sender(request, **ids, **of_prompt.take(), **of_answer.take())
+            return response_with(request, tokens, **of_prompt.take(), **of_answer.take())
 
         def on_token(token: int) -> bool:
             if streaming:
@@ -104,32 +85,9 @@ class Llm:
         tokens = self.engine.generate(asked, on_token, watcher) if is_wanted() else []
         return None if streaming and tokens else response(tokens)
 
-    def _generation(self, request: Any) -> Generation:
-        if len(ids := tensors.array(request, "input_ids")) != 1:
-            raise ValueError("send one prompt per request; requests are batched by the server")
-        prompt, max_tokens = ids[0].tolist(), tensors.scalar(request, "request_output_len")
-        if not 0 < len(prompt) < self.max_seq_len:
-            raise ValueError(f"the prompt has {len(prompt)} tokens; it may have 1 to {self.max_seq_len - 1}")
-        if max_tokens < 1:
-            raise ValueError("max_tokens must be at least 1")
-        if not all(0 <= token < self.vocabulary for token in prompt):
-            raise ValueError(f"token ids must be from 0 to {self.vocabulary - 1}")
-        if (bias := tensors.array(request, "embedding_bias")) is not None and bias.size != self.vocabulary:
-            raise ValueError(f"embedding_bias must have {self.vocabulary} numbers, one for each token")
-        given = {field: tensors.scalar(request, name) for name, field in SCALARS.items()}
-        return Generation(
-            prompt=prompt,
-            max_tokens=min(max_tokens, self.max_seq_len - len(prompt)),
-            stop_words=tensors.unpack_words(tensors.array(request, "stop_words_list")),
-            bad_words=tensors.unpack_words(tensors.array(request, "bad_words_list")),
-            bias=None if bias is None else bias[0],
-            guide=self._guide(request),
-            **{field: value for field, value in given.items() if value is not None},
-        )
-
     def _guide(self, request: Any) -> GrammarGuide | None:
-        if not (kind := tensors.scalar(request, "guided_decoding_guide_type")):
+        if not (guide := guide_of(request)):
             return None
-        grammar = grammar_of(kind.decode(), tensors.scalar(request, "guided_decoding_guide", b"").decode())
+        grammar = grammar_of(*guide)
         end_id = tensors.scalar(request, "end_id", -1)
         return GrammarGuide(grammar, self.tokenizer_path, end_id=end_id, vocabulary=self.vocabulary)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy
 
-from trtbake_server.cpu.generation import Generation
+from trtbake_server.models.generation import Generation
 
 # Takes a chosen token, the model's own logits, and the changed ones.
 Watcher = Callable[[int, Any, Any], None]

@@ -4,7 +4,7 @@ import struct
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy
 from tritonclient.grpc import service_pb2
@@ -23,16 +23,27 @@ EARLIER_NAMES = {
 LARGEST_BIAS = 60_000
 
 
+class CacheReport(NamedTuple):
+    """The output that tells how much of the prompt came from the cache, and the tokens in its unit."""
+
+    tensor: str
+    tokens: int
+
+
 class Tensors:
     """What this image's model takes and gives. `engine` is the config.json in the engine's folder."""
 
     def __init__(self, metadata: Any, vocabulary_size: int, engine: Mapping[str, Any] | None = None) -> None:
         self._datatypes: dict[str, str] = {tensor.name: tensor.datatype for tensor in metadata.inputs}
         # A bias of any other length than the engine's own ends every running request.
-        self._vocabulary_size: int = (engine or {}).get("pretrained_config", {}).get("vocab_size", vocabulary_size)
-        plugins = (engine or {}).get("build_config", {}).get("plugin_config", {})
-        reuses_blocks = plugins.get("use_paged_context_fmha") and self.accepts("return_perf_metrics")
-        self._block_tokens: int = plugins.get("tokens_per_block", 0) if reuses_blocks else 0
+        model = (engine := engine or {}).get("pretrained_config") or engine.get("text_config") or engine
+        self._vocabulary_size: int = model.get("vocab_size", vocabulary_size)
+        plugins = engine.get("build_config", {}).get("plugin_config", {})
+        self._cache_report: CacheReport | None = None
+        if any(tensor.name == "cached_tokens" for tensor in metadata.outputs):
+            self._cache_report = CacheReport("cached_tokens", 1)
+        elif plugins.get("use_paged_context_fmha") and self.accepts("return_perf_metrics"):
+            self._cache_report = CacheReport("kv_cache_reused_blocks", plugins.get("tokens_per_block", 0))
         self.gives_scores = self.accepts("return_log_probs")
         # Only the CPU model has these two. TensorRT-LLM would have to send all logits of every position.
         self.gives_alternatives = self.accepts("num_top_log_probs")
@@ -45,7 +56,7 @@ class Tensors:
         return tensor if tensor in self._datatypes else EARLIER_NAMES.get(tensor, tensor)
 
     def reader(self, asked: Generation) -> "ResponseReader":
-        return ResponseReader(asked, self._block_tokens)
+        return ResponseReader(asked, self._cache_report)
 
     def request(self, asked: Generation) -> Any:
         outputs = [{"name": name} for name in self._outputs(asked)]
@@ -70,7 +81,7 @@ class Tensors:
             settings["num_top_log_probs"] = asked.alternatives
         if asked.scores_prompt:
             settings["return_prompt_log_probs"] = True
-        if self._block_tokens:
+        if self._cache_report and self.accepts("return_perf_metrics"):
             settings["return_perf_metrics"] = True
         bias = Counter(asked.bias)
         if settings.get("presence_penalty") or settings.get("frequency_penalty"):
@@ -92,8 +103,8 @@ class Tensors:
     def _outputs(self, asked: Generation) -> Iterator[str]:
         # The backend fails a request that doesn't ask for both.
         yield from ("output_ids", "sequence_length")
-        if self._block_tokens:
-            yield "kv_cache_reused_blocks"
+        if self._cache_report:
+            yield self._cache_report.tensor
         for part, wanted in (("output", asked.alternatives is not None), ("prompt", asked.scores_prompt)):
             if wanted:
                 yield f"{part}_log_probs"
@@ -129,8 +140,8 @@ def _content(response: Any, name: str) -> bytes:
 class ResponseReader:
     """Gathers the responses to one request until they are taken."""
 
-    def __init__(self, asked: Generation, block_tokens: int) -> None:
-        self._asked, self._block_tokens = asked, block_tokens
+    def __init__(self, asked: Generation, cache_report: CacheReport | None) -> None:
+        self._asked, self._cache_report = asked, cache_report
         self._step: Step | None = None
         self._is_first = True
         # Whether the last response has come, and the error that it told of, if any.
@@ -165,9 +176,9 @@ class ResponseReader:
         rest = len(self._asked.prompt) - 1
         if _content(response, "prompt_log_probs"):
             step.prompt_scores = self._scores(response, "prompt", rest)
-        if self._block_tokens:
-            blocks = int.from_bytes(_content(response, "kv_cache_reused_blocks"), "little")
-            step.cached_tokens = min(blocks * self._block_tokens, rest)
+        if report := self._cache_report:
+            units = int.from_bytes(_content(response, report.tensor), "little")
+            step.cached_tokens = min(units * report.tokens, rest)
 
     def _scores(self, response: Any, part: str, count: int) -> list[Score]:
         # Each of TensorRT-LLM's streamed responses repeats the log probabilities of the whole answer so far.

@@ -65,11 +65,13 @@ def _make(build: Build, docker: Docker, asked: Assembler | None) -> None:
     image, recipe, expected = build.image, build.plan.target.recipe, estimate(build.plan)
     by_buildkit = build.executor_name == ExecutorName.BUILDKIT
     has_own_limit = recipe.settings.max_layer_size is not None
+    # A builder puts all of a checkpoint's shards into one layer.
+    is_over = expected.join_bytes or (build.plan.accepted.shards and sum(expected.engine_layers) > expected.limit.size)
     # A local image is split only where that is asked for, since joining costs room at every start.
-    if asked == Assembler.DIRECT or (expected.join_bytes and has_own_limit and not asked and not by_buildkit):
+    if asked == Assembler.DIRECT or (is_over and has_own_limit and not asked and not by_buildkit):
         load_packed(packer_for(build), image.bases.serving, image.reference, docker)
         return
-    if expected.join_bytes and (has_own_limit or recipe.registry):
+    if is_over and (has_own_limit or recipe.registry):
         warn(
             f"this image's engine is not split, and is over {size_text(expected.limit.size)} "
             f"({expected.limit.origin}), so `docker push` would fail on it; `build --push` splits it"

@@ -58,7 +58,7 @@ def _secrets() -> Iterator[tuple[str, str]]:
 
 def build(plan: Plan, resolver: PinResolver, bases: list[str], reference: str, docker: Docker) -> None:
     target = plan.target
-    needs_gpu = target.toolchain.builds_on_gpu
+    needs_gpu = target.build_gpus > 0
     if needs_gpu:
         check_gpu_support(docker)
     docker.require_shared_folders()

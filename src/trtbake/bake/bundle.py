@@ -8,13 +8,15 @@ from pathlib import Path
 
 from trtbake import assets
 from trtbake.bake.libraries import libraries_for
+from trtbake.bake.shards import reshard
 from trtbake.cache import SEAL, get_or_make, link_file, link_tree
 from trtbake.compiler.platform import Platform
 from trtbake.errors import TrtbakeError
 from trtbake.files import fingerprint, json_text, make_world_readable, write_atomically
 from trtbake.image.description import IMAGE_FORMAT
 from trtbake.oci.formats import digest_of
-from trtbake.plan.parts import COMPILED, ENTRY_PARTS
+from trtbake.plan.layers import limit_of
+from trtbake.plan.parts import COMPILED, ENGINE, ENTRY_PARTS, room_in
 from trtbake.plan.plan import Plan
 from trtbake.toolchains import templates
 from trtbake.toolchains.interface import Serving
@@ -59,6 +61,7 @@ def bundle_key(plan: Plan, runtime_identity: object) -> str:
             "model": asdict(_model_record(plan)),
             "settings": target.settings.model_dump(include=SERVING_SETTINGS),
             "design": [asdict(design.limits), asdict(design.memory), design.triton_parameters],
+            "shards": design.shards and [limit_of(target.recipe).size, design.runs_on],
         }
     )
 
@@ -73,6 +76,8 @@ def bundle_for(plan: Plan, entry: Path, platform: Platform, key: str) -> Path:
         for item in (item for item in entry.iterdir() if SEAL not in item.name):
             target = folder / item.name if item.name in ENTRY_PARTS else folder / COMPILED / item.name
             (link_tree if item.is_dir() else link_file)(item, target)
+        if plan.accepted.shards:
+            reshard(folder / ENGINE, room_in(limit_of(plan.target.recipe).size))
         if template := plan.target.settings.chat_template:
             own = entry / CHAT_TEMPLATE
             (folder / COMPILED / REPLACED_TEMPLATE).write_bytes(own.read_bytes() if own.exists() else b"")
@@ -125,12 +130,14 @@ def _model_record(plan: Plan) -> manifest.ModelRecord:
         license=target.settings.license or target.model.snapshot.license,
         architecture=target.shape.architecture,
         parameters=target.shape.parameters,
+        multimodal=target.shape.multimodal,
     )
 
 
 def _manifest(plan: Plan, serving: Serving, versions: dict[str, str]) -> manifest.Manifest:
     target, memory = plan.target, plan.accepted.memory
     gpu, settings, toolchain = target.gpu, target.settings, target.toolchain
+    card = manifest.GpuRecord(gpu.name, [*gpu.capability], gpu.sm_count, gpu.memory_mib, [*plan.accepted.runs_on])
     return manifest.Manifest(
         name=target.recipe.name,
         served_names=list(settings.served_names or [target.recipe.name]),
@@ -139,9 +146,7 @@ def _manifest(plan: Plan, serving: Serving, versions: dict[str, str]) -> manifes
         versions=versions,
         engine_key=plan.engine_key,
         model=_model_record(plan),
-        gpu=manifest.GpuRecord(gpu.name, list(gpu.capability), gpu.sm_count, gpu.memory_mib)
-        if toolchain.serves_on_gpu
-        else None,
+        gpu=card if toolchain.serves_on_gpu else None,
         ranks=serving.ranks,
         **asdict(serving.precision),
         **asdict(serving.limits),
@@ -154,5 +159,6 @@ def _manifest(plan: Plan, serving: Serving, versions: dict[str, str]) -> manifes
         runtime_bytes_per_gpu=memory.activations + memory.overhead,
         kv_bytes_per_token=memory.kv_bytes_per_token_all_ranks,
         checks=[check.model_dump() for check in settings.checks],
+        warm_up=serving.warm_up,
         server=toolchain.server,
     )

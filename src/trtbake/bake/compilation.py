@@ -20,6 +20,7 @@ from trtbake.files import fingerprint
 from trtbake.image.record import ImageRecord
 from trtbake.plan.plan import Plan
 from trtbake.toolchains.design import Target
+from trtbake.toolchains.interface import ALL_LIBRARIES
 
 
 def local_executor(target: Target, bases: Bases | None = None) -> LocalExecutor:
@@ -28,7 +29,7 @@ def local_executor(target: Target, bases: Bases | None = None) -> LocalExecutor:
 
 def _local_python(target: Target) -> str:
     """A base's tools belong to the `python3` on the PATH. Otherwise any Python that the toolchain takes will do."""
-    if not target.toolchain.compiles_with_libraries:
+    if target.toolchain.compiling_libraries != ALL_LIBRARIES:
         return "python3"
     programs = (sys.executable, "python3", "python3.12", "python3.11", "/usr/bin/python3")
     for python in filter(None, map(shutil.which, programs)):

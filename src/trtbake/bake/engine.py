@@ -23,10 +23,12 @@ def preflight(plan: Plan, executor: Executor) -> tuple[Workspace, Sequence[Step]
     target = plan.target
     toolchain = target.toolchain
     staging.check_source(target)
-    workspace = Workspace(executor, entry_path("work", plan.engine_key), gpu=toolchain.builds_on_gpu)
+    workspace = Workspace(executor, entry_path("work", plan.engine_key), gpu=target.build_gpus > 0)
     write_atomically(workspace.folder / "job.json", json_text({"name": target.recipe.name}))
-    devices = host.claim_gpus(plan, workspace) if toolchain.builds_on_gpu else []
-    toolchain.check_platform(target.settings, platform_of(executor))
+    devices = host.claim_gpus(plan, workspace) if workspace.gpu else []
+    toolchain.check_platform(target.settings, platform := platform_of(executor))
+    if folder := toolchain.compiling_libraries:
+        workspace.libraries = libraries_for(toolchain, platform) / folder
     steps = toolchain.probe(target, plan.accepted, workspace)
     host.check_room(plan, workspace)
     return workspace, steps, devices
@@ -40,9 +42,6 @@ def engine_for(plan: Plan, executor: Executor) -> Path:
             say(f"Using the cached engine {key[:12]}")
             return found
         workspace, steps, devices = preflight(plan, executor)
-        toolchain, platform = plan.target.toolchain, platform_of(executor)
-        if toolchain.compiles_with_libraries:
-            workspace.libraries = libraries_for(toolchain, platform)
         watch = Watch(pinned_files(plan))
         try:
             _compile(plan, steps, workspace, watch)
@@ -55,7 +54,7 @@ def engine_for(plan: Plan, executor: Executor) -> Path:
             "format": COMPILE_FORMAT,
             "name": plan.target.recipe.name,
             "engine_key": key,
-            "versions": platform.versions,
+            "versions": platform_of(executor).versions,
             # An engine's own config.json doesn't say which GPU timed its kernels.
             "built_on": {**asdict(devices[0]), "uuid": ""} if devices else None,
         }

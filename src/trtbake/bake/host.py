@@ -15,18 +15,23 @@ from trtbake.recipe import gpus
 from trtbake.toolchains.design import Target
 from trtbake_server.driver import Device, showing_only
 
+WITHOUT_WARM_UP = "`build --no-warm-up` does without that, and each start then compiles the kernels."
 
-def visible_gpus(workspace: Workspace) -> list[Device]:
+
+def visible_gpus(workspace: Workspace, target: Target | None = None) -> list[Device]:
     answer = workspace.ask("devices", None)
     if not answer["devices"]:
         reason = answer.get("reason", "the driver lists none")
-        raise Refused(f"compiling needs a GPU, and none is visible: {reason}", workspace.executor.no_gpu_fix)
+        fix = workspace.executor.no_gpu_fix
+        if target and not target.toolchain.build_gpus(target.recipe.changed({"warm_up": False}).settings):
+            fix += f" Only the warm-up needs one. {WITHOUT_WARM_UP}"
+        raise Refused(f"compiling needs a GPU, and none is visible: {reason}", fix)
     return [Device.from_json(row) for row in answer["devices"]]
 
 
 def claim_gpus(plan: Plan, workspace: Workspace) -> list[Device]:
     """The visible GPUs that are of the target's kind. The others are hidden from the compiler."""
-    target, visible = plan.target, visible_gpus(workspace)
+    target, visible = plan.target, visible_gpus(workspace, plan.target)
     if not (suitable := [device for device in visible if target.gpu.is_like(device)]):
         found = gpus.identify(visible[0], target.recipe.described_gpus)
         raise Refused(
@@ -34,6 +39,9 @@ def claim_gpus(plan: Plan, workspace: Workspace) -> list[Device]:
             "of GPU that compiled it",
             f"Build on the target, or set `gpu: {found.name if found.smi_names else gpus.AUTO}`.",
         )
+    if len(suitable) < target.build_gpus:
+        needs = f"{target.build_gpus} x {target.gpu.name}"
+        raise Refused(f"the warm-up loads the model on {needs}, and this host has {len(suitable)}", WITHOUT_WARM_UP)
     if len(suitable) < len(visible):
         workspace.environment |= showing_only(suitable)
     total = sum(device.memory_bytes for device in suitable)
@@ -46,19 +54,19 @@ def claim_gpus(plan: Plan, workspace: Workspace) -> list[Device]:
 
 
 def require_serving_gpus(target: Target, executor: Executor, fix: str, *, must_compile: bool) -> None:
-    """Compiling takes one GPU. This refuses, before that, a host on which the result could not be started."""
+    """Compiling may take fewer GPUs. This refuses, before that, a host on which the result could not be started."""
     if not target.serving_gpus:
         return
-    compiles_on_one = must_compile and target.toolchain.builds_on_gpu
+    compiles_on_gpu = must_compile and target.build_gpus > 0
     try:
         with scratch_folder() as folder:
             count = sum(map(target.gpu.is_like, visible_gpus(Workspace(executor, Path(folder), gpu=True))))
     except Refused:
-        if compiles_on_one:
+        if compiles_on_gpu:
             raise
         count = 0
     # With none that suits, compiling is what can't be done, and it has the better advice.
-    if count < target.serving_gpus and (count or not compiles_on_one):
+    if count < target.serving_gpus and (count or not compiles_on_gpu):
         needs = f"{target.serving_gpus} x {target.gpu.name}"
         raise Refused(f"verifying {target.recipe.name} needs {needs}, and this host has {count}", fix)
 
@@ -66,8 +74,8 @@ def require_serving_gpus(target: Target, executor: Executor, fix: str, *, must_c
 def check_room(plan: Plan, workspace: Workspace) -> None:
     memory = plan.accepted.memory
     written = sum(path.lstat().st_size for path in workspace.folder.rglob("*"))
-    # Every step writes about the engine's size: the checkpoint, and then the engine itself.
-    needed = memory.engine_all_ranks * len(plan.accepted.steps) - written
+    # Each of them writes about the engine's size: the checkpoint, and then the engine itself.
+    needed = memory.engine_all_ranks * sum(step.writes_weights for step in plan.accepted.steps) - written
     if (free := shutil.disk_usage(workspace.folder).free) < needed:
         raise disk_full(f"{workspace.folder} has {size_text(free)} free, and compiling needs {size_text(needed)}")
     if (present := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")) < memory.build_host_memory:

@@ -46,6 +46,11 @@ def add(
 
     _, loaded = edit.with_entry(file, edit.text_of(file), name, settings)
     plans = plans_for(PinResolver(loaded.recipes[name]), None)
+    target = plans[0].target
+    if target.settings.backend != loaded.recipes[name].settings.backend:
+        say(f"No engine converter reads this model. So the entry has `backend: {target.settings.backend}`.")
+        # Written out, so that `render` needs no lock to know the base.
+        settings |= {"backend": target.settings.backend, "triton": target.release}
     if errors := [problem for plan in plans for problem in plan.problems if problem.severity == "error"]:
         if not (change := errors[0].change):
             raise ProblemsFound(errors)
@@ -53,7 +58,7 @@ def add(
             raise Refused(errors[0].reason, f"{errors[0].fix} That is your decision, so add the entry by hand.")
         say(f"As it stands, {errors[0].reason}. So the entry has {describe(change)}.")
         settings |= change
-    if loaded.recipes[name].settings.reasoning is None and _thinks(plans[0].target.model):
+    if loaded.recipes[name].settings.reasoning is None and _thinks(target.model):
         say("The model thinks before it answers. So the entry has `reasoning: separate`.")
         settings["reasoning"] = "separate"
     edit.append(file, name, settings)

@@ -31,14 +31,16 @@ def list_models(context: Context, gpu: options.Gpu = None, as_json: options.Json
     """Show the catalogue."""
     from trtbake.recipe.pinning import still_pins
     from trtbake.recipe.project import resolvers
-    from trtbake.toolchains.choice import toolchain_for
+    from trtbake.toolchains.choice import stated_release, toolchain_for
 
     rows, table = [], [("NAME", "SOURCE", "GPU", "TRITON", "QUANTIZATION", "COMMIT")]
     for resolver in resolvers(context.obj, None, gpu):
-        recipe, settings, pinned = resolver.recipe, resolver.recipe.settings, resolver.pins.model
+        recipe, pinned = resolver.recipe_as_locked, resolver.pins.model
+        settings = recipe.settings
         commit = pinned.commit if pinned and still_pins(pinned, recipe.source, settings.revision) else None
         release = toolchain_for(recipe).release(settings)
-        rows.append({"name": recipe.name, "commit": commit, "settings": settings.model_dump(mode="json")})
+        stated = {**settings.model_dump(mode="json"), "triton": stated_release(recipe)}
+        rows.append({"name": recipe.name, "commit": commit, "settings": stated})
         ranks = settings.tensor_parallel * settings.pipeline_parallel
         gpus = ", ".join(settings.gpu) + (f" x{ranks}" if ranks > 1 else "")
         table.append((recipe.name, recipe.source, gpus, release, settings.quantization or "-", (commit or "-")[:12]))

@@ -24,6 +24,7 @@ class Step:
     name: str
     command: tuple[str, ...]
     output: str
+    writes_weights: bool = True
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ def whole(
     with_device: bool = False,
 ) -> str:
     gpus = recipe.settings.gpu
-    needs_gpu = toolchain.builds_on_gpu
+    needs_gpu = toolchain.build_gpus(recipe.settings) > 0
     choices = f"One of: {', '.join(gpus)}." if len(gpus) > 1 else ""
     return _render(
         runtime_only=False,

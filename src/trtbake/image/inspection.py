@@ -48,6 +48,8 @@ def rows(record: ImageRecord) -> Iterator[tuple[str, str]]:
     )
     yield "runs on", f"{made.ranks} x {made.gpu.name}" if made.gpu else "cpu"
     yield "precision", ", ".join(filter(None, (made.dtype, made.quantization)))
+    if made.warm_up:
+        yield "warm-up", made.warm_up + ("" if made.warm_up == "done" else ", so each start compiles kernels")
     limits = ("max_batch_size", "max_seq_len", "max_prompt_tokens")
     yield "limits", ", ".join(f"{name} {getattr(made, name)}" for name in limits)
     yield "memory", f"at least {size_text(made.memory_needed)}{' on each GPU' if made.gpu else ''}"

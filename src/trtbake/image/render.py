@@ -19,7 +19,7 @@ from trtbake.recipe import calibration, lock
 from trtbake.recipe.lock import Pins
 from trtbake.recipe.pinning import PinResolver, still_pins
 from trtbake.recipe.schema import FORMAT_VERSION
-from trtbake.toolchains.choice import toolchain_for
+from trtbake.toolchains.choice import stated_release, toolchain_for
 
 NOTICE = "written by `./build.py render` from models.yaml. Do not edit."
 FILE_NAMES = ("Dockerfile", "recipe.yaml", "recipe.lock")
@@ -36,10 +36,10 @@ def _local_inputs(resolver: PinResolver) -> dict[str, Path]:
 
 def recipe_content(resolver: PinResolver) -> dict[str, Any]:
     """A catalogue of this one entry."""
-    recipe = resolver.recipe
+    recipe = resolver.recipe_as_locked
     settings = recipe.settings.model_dump(mode="json", exclude_defaults=True)
     # Stated even at its default, so that the file keeps its meaning if a later trtbake has another.
-    settings["triton"] = recipe.settings.triton
+    settings["triton"] = stated_release(recipe)
     for place in _local_inputs(resolver):
         if place == "calibration":
             settings["calibration"] = {**settings["calibration"], "source": f"./{place}", "subset": None}
@@ -67,7 +67,7 @@ def _recipe_text(resolver: PinResolver) -> str:
 
 
 def image_files(resolver: PinResolver, *, bases: list[str] | None = None, with_device: bool = False) -> dict[str, str]:
-    recipe, pins = resolver.recipe, resolver.pins
+    recipe, pins = resolver.recipe_as_locked, resolver.pins
     bases = bases or [pinned(image, resolver.known_digest(image)) for image in base_images(recipe)]
     model = pins.model if still_pins(pins.model, recipe.source, recipe.settings.revision) else None
     data = pins.calibration if pins.calibration and pins.calibration.commit else None

@@ -59,16 +59,17 @@ def _design_lines(plan: Plan, design: EngineDesign) -> Iterator[Text]:
     yield from _memory_lines(memory, "each GPU" if toolchain.serves_on_gpu else "memory")
     requests = memory.kv_cache_tokens // design.limits.max_seq_len
     yield _row("KV cache", f"{memory.kv_cache_tokens:,} tokens, or {requests:,} full-length requests")
-    yield _row(
-        "build",
-        f"about {size_text(memory.build_host_memory)} of host memory and {size_text(memory.build_disk)} of disk",
-    )
+    needs = f"{size_text(memory.build_host_memory)} of host memory and {size_text(memory.build_disk)} of disk"
+    if memory.quantizing_gpu_memory:
+        needs = f"{size_text(memory.quantizing_gpu_memory)} of GPU memory to quantize, {needs}"
+    yield _row("build", f"about {needs}")
     base = (
         f" on a base of {size_text(design.base_image_bytes)}"
         if design.base_image_bytes
         else ", besides Triton and the base"
     )
-    yield _row("image", f"about {size_text(memory.engine_all_ranks)} of engine{base}")
+    contents = "weights" if design.shards else "engine"
+    yield _row("image", f"about {size_text(memory.engine_all_ranks)} of {contents}{base}")
     if plan.ok:
         yield from _layer_lines(plan)
         yield _row("engine", plan.engine_key[:12] + ("" if report.is_locked(plan) else " (provisional until locked)"))

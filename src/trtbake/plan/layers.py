@@ -8,10 +8,20 @@ from trtbake.errors import Problem, Refused
 from trtbake.files import size_text
 from trtbake.oci.limits import MOST_LAYERS, Limit, layer_limit
 from trtbake.oci.reference import Reference
-from trtbake.plan.parts import OWN_LAYER_BYTES, PARTS, layers_for_each_file, piece_sizes, room_in
+from trtbake.plan.parts import (
+    OWN_LAYER_BYTES,
+    PARTS,
+    layers_for_each_file,
+    piece_sizes,
+    room_for,
+    room_in,
+    runs,
+    whole_file_layers,
+)
 from trtbake.plan.plan import Plan
 from trtbake.plan.planner import make_plans
 from trtbake.recipe.catalogue import Recipe
+from trtbake.toolchains.design import Shards
 
 # For tar's headers, and for an engine that turns out larger than it was estimated.
 LIMIT_MARGIN = 1.05
@@ -40,10 +50,22 @@ def estimate(plan: Plan, base_layers: int | None = None) -> Estimate:
     assert plan.design
     limit, ranks, total = limit_of(plan.target.recipe), plan.target.ranks, plan.design.memory.engine_all_ranks
     base_layers = plan.design.base_layers if base_layers is None else base_layers
+    if shards := plan.design.shards:
+        return _estimate_of_shards(shards, limit, base_layers)
     if total // ranks <= min(OWN_LAYER_BYTES, room_in(limit.size)):
         return Estimate(limit, [], 0, base_layers)
     sizes = piece_sizes(total // ranks, limit.size, layers_for_each_file(ranks, base_layers))
     return Estimate(limit, sizes * ranks, total if len(sizes) > 1 else 0, base_layers)
+
+
+def _estimate_of_shards(shards: Shards, limit: Limit, base_layers: int) -> Estimate:
+    room = room_in(limit.size)
+    sizes = [size for file in shards.sizes for size in piece_sizes(file, limit.size, most_pieces=1)]
+    large, small = ([size for size in sizes if (size > OWN_LAYER_BYTES) == wanted] for wanted in (True, False))
+    layers = [sum(large[run.start : run.stop]) for run in whole_file_layers(large, limit.size, base_layers)]
+    # The last of these is the layer that every image has for its engine's small files.
+    layers += [sum(small[run.start : run.stop]) for run in runs(small, room)][:-1]
+    return Estimate(limit, layers, shards.largest_tensor if shards.largest_tensor > room else 0, base_layers)
 
 
 def too_deep(plan: Plan, base_layers: int | None = None) -> Problem | None:
@@ -58,7 +80,10 @@ def too_deep(plan: Plan, base_layers: int | None = None) -> Problem | None:
     )
     if (pieces := (MOST_LAYERS - expected.base_layers - len(PARTS)) // ranks) < 1:
         return Problem("base_image", reason, "Name a base with fewer layers.")
-    enough = ceil(sum(expected.engine_layers) / ranks / pieces * LIMIT_MARGIN / 1e6) + 1
+    size = sum(expected.engine_layers) / ranks / pieces
+    if plan.design and plan.design.shards:
+        size = room_for(expected.engine_layers, MOST_LAYERS - expected.base_layers - len(PARTS))
+    enough = ceil(size * LIMIT_MARGIN / 1e6) + 1
     fix = f"Set `max_layer_size` to {enough}MB or more, with a registry that takes such layers, or quantize the model."
     return Problem("max_layer_size", reason, fix)
 

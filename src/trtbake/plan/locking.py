@@ -10,7 +10,7 @@ from trtbake.recipe import lock
 from trtbake.recipe.gpus import GPUS
 from trtbake.recipe.lock import Pins
 from trtbake.recipe.pinning import PinResolver, blame
-from trtbake.toolchains.choice import toolchain_for
+from trtbake.toolchains.choice import toolchain_for, with_backend
 from trtbake.toolchains.design import Target
 
 
@@ -30,15 +30,15 @@ def lock_entry(resolver: PinResolver, *, update: bool) -> list[TrtbakeError]:
 
     def model_and_calibration() -> None:
         # Whether a recipe calibrates does not depend on the GPU.
-        model = model_of(resolver)
-        target = Target(recipe, next(iter(GPUS.values())), model, toolchain_for(recipe))
+        settled = with_backend(recipe, model := model_of(resolver))
+        target = Target(settled, next(iter(GPUS.values())), model, toolchain_for(settled))
         if asked := target.toolchain.calibration(target):
             attempt("calibration", lambda: resolver.calibration(asked))
         else:
             resolver.keep(calibration=None)
 
     def images() -> None:
-        names = base_images(recipe)
+        names = base_images(resolver.recipe_as_locked)
         resolver.keep(images={name: digest for name, digest in old.images.items() if name in names})
         for name in names:
             resolver.image_digest(name)

@@ -1,13 +1,17 @@
 """The parts of a bundle, and the pieces that a large engine file is cut into."""
 
+from bisect import bisect_left
+from collections.abc import Sequence
+
 from trtbake.errors import Refused
 from trtbake.files import size_text
 from trtbake.oci.limits import MOST_LAYERS
+from trtbake_server import manifest
 
 # What the engine's cache entry gives a bundle as it stands.
 ENTRY_PARTS = ("engine", "tokenizer", "licenses")
 # The rest of the entry, such as the unfilled templates. With it an image can give the whole entry back.
-COMPILED = "compiled"
+COMPILED = manifest.COMPILED
 # The bundle's parts, from the most stable to the most volatile. Each becomes a layer.
 PARTS = ("lib", *ENTRY_PARTS, COMPILED, "entrypoint", "repository", "manifest.json")
 ENGINE = "engine"
@@ -40,3 +44,24 @@ def piece_sizes(size: int, limit: int, most_pieces: int = USUAL_ENGINE_LAYERS) -
         return [size]
     count = max(-(-size // room), min(-(-size // USUAL_PIECE), most_pieces))
     return [size // count + (index < size % count) for index in range(count)]
+
+
+def runs(sizes: Sequence[int], room: int) -> list[range]:
+    """The places of consecutive items that fit in `room` together. One that is larger stands alone."""
+    starts, used = [0], 0
+    for place, size in enumerate(sizes):
+        if place and used + size > room:
+            starts.append(place)
+            used = 0
+        used += size
+    return [range(start, end) for start, end in zip(starts, [*starts[1:], len(sizes)], strict=True) if end > start]
+
+
+def room_for(sizes: Sequence[int], most_runs: int) -> int:
+    """The least room with which the items make no more than `most_runs`."""
+    return bisect_left(range(sum(sizes)), True, key=lambda room: len(runs(sizes, room)) <= most_runs)
+
+
+def whole_file_layers(sizes: Sequence[int], limit: int, base_layers: int) -> list[range]:
+    """Each large file has a layer of its own, unless that makes too many. Then neighbours share one."""
+    return runs(sizes, min(room_for(sizes, layers_for_each_file(1, base_layers)), room_in(limit)))

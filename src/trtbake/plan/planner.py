@@ -9,7 +9,7 @@ from trtbake.plan import fixes, rules
 from trtbake.plan.plan import Plan
 from trtbake.recipe.catalogue import Recipe
 from trtbake.recipe.gpu_choice import listed_gpus
-from trtbake.toolchains.choice import toolchain_for
+from trtbake.toolchains.choice import toolchain_for, with_backend
 from trtbake.toolchains.design import Limits, Target
 
 
@@ -28,7 +28,7 @@ def make_plans(recipe: Recipe, model: Model) -> list[Plan]:
 
 
 def _draft_plans(recipe: Recipe, model: Model) -> list[Plan]:
-    toolchain = toolchain_for(recipe)
+    toolchain = toolchain_for(recipe := with_backend(recipe, model))
     targets = [Target(recipe, gpu, model, toolchain) for gpu in listed_gpus(recipe)]
     plans = [
         Plan(target, tuple(found for rule in (*toolchain.rules, *rules.RULES) for found in rule(target)), None)

@@ -14,7 +14,7 @@ UNKNOWN: dict[str, Any] = {
     **dict.fromkeys(("gpu", "gpus", "parameters", "engine_key", "precision", "limits", "evidence", "image_bytes")),
     **dict.fromkeys(("weights_bytes_per_gpu", "activations_bytes_per_gpu", "kv_bytes_per_token")),
     **dict.fromkeys(("kv_cache_tokens", "build_host_memory_bytes", "build_disk_bytes")),
-    **dict.fromkeys(("layers", "join_bytes")),
+    **dict.fromkeys(("layers", "join_bytes", "backend", "triton", "build_gpu_memory_bytes", "checkpoint_bytes")),
     "locked": False,
     "weights_checked": False,
     "chosen": [],
@@ -49,6 +49,8 @@ def outcome_json(outcome: Outcome) -> dict[str, Any]:
     target = outcome.target
     item = {"name": target.recipe.name, "ok": outcome.ok, "problems": problems, **UNKNOWN}
     item |= {
+        "backend": target.toolchain.backend,
+        "triton": target.release,
         "gpu": target.gpu.name,
         "gpus": target.serving_gpus,
         "parameters": target.shape.parameters,
@@ -64,6 +66,8 @@ def outcome_json(outcome: Outcome) -> dict[str, Any]:
             "kv_bytes_per_token": design.memory.kv_bytes_per_token_all_ranks,
             "kv_cache_tokens": design.memory.kv_cache_tokens,
             "build_host_memory_bytes": design.memory.build_host_memory,
+            "build_gpu_memory_bytes": design.memory.quantizing_gpu_memory,
+            "checkpoint_bytes": design.shards and design.memory.engine_all_ranks,
             "build_disk_bytes": design.memory.build_disk,
             "image_bytes": image_bytes(design),
             "evidence": design.evidence,

@@ -12,13 +12,16 @@ from trtbake.progress import say
 from trtbake.recipe import gpu_choice
 from trtbake.recipe.catalogue import Recipe
 from trtbake.recipe.pinning import PinResolver, blame
-from trtbake.toolchains.choice import toolchain_for
+from trtbake.toolchains.choice import automatic_backend, toolchain_for
 
 
 def model_of(resolver: PinResolver) -> Model:
     pinned = resolver.pins.model
     snapshot = resolver.model()
-    return open_model(snapshot, resolver.recipe.folder, locked=snapshot == pinned)
+    model = open_model(snapshot, resolver.recipe.folder, locked=snapshot == pinned)
+    if resolver.thorough and not resolver.locked:
+        resolver.keep(backend=automatic_backend(resolver.recipe, model))
+    return model
 
 
 def plans_for(resolver: PinResolver, gpu_option: str | None) -> list[Plan]:

@@ -53,7 +53,9 @@ class Recipe:
         values = {key: Settings.model_fields[key].default if value is None else value for key, value in change.items()}
         if isinstance(values.get("gpu"), str):
             values["gpu"] = (values["gpu"],)
-        return replace(self, settings=self.settings.model_copy(update=values))
+        settings = self.settings.model_copy(update=values)
+        settings.model_fields_set.difference_update(key for key, value in change.items() if value is None)
+        return replace(self, settings=settings)
 
     def own(self, problem: Problem) -> Problem:
         """The problem with this entry's name and the line that it is about."""
@@ -104,6 +106,7 @@ def _recipe(name: str, content: CatalogueFile, described: Mapping[str, Gpu], doc
     # A key that is written but empty cancels the default.
     written = entry.model_fields_set | set(_mapping(document.data["models"].get(name)))
     settings = content.defaults.model_copy(update={key: getattr(entry, key) for key in written})
+    settings.model_fields_set.difference_update(written - entry.model_fields_set)
     directory = document.path.resolve().parent
     exact_names = dict.fromkeys(gpus.exact_name(gpu, described) for gpu in settings.gpu)
     template = settings.chat_template and _template_text(settings.chat_template, directory)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
@@ -25,6 +25,8 @@ class Pins(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     model: Snapshot | None = None
+    # What `backend: auto` came to for that model, unless it is an engine. `render` reads no model's files.
+    backend: Literal["pytorch"] | None = None
     calibration: Snapshot | None = None
     # Image reference to manifest digest.
     images: dict[str, Annotated[str, StringConstraints(pattern=r"^sha256:[0-9a-f]{64}$")]] = {}

@@ -13,6 +13,8 @@ FORMAT_VERSION = 1
 DTYPES = ("bfloat16", "float16", "float32")
 DTYPE_ALIASES = {"bf16": "bfloat16", "fp16": "float16", "half": "float16", "fp32": "float32"}
 QUANTIZATIONS = ("int8", "int4", "int8_sq", "int4_awq", "w4a8_awq", "fp8", "nvfp4")
+BACKENDS = ("auto", "tensorrt", "pytorch")
+BACKEND_ALIASES = {"trt": "tensorrt", "engine": "tensorrt", "torch": "pytorch"}
 REASONING = ("separate", "inline")
 METHOD_ALIASES = {"awq": "int4_awq", "smoothquant": "int8_sq", "float8": "fp8", "fp4": "nvfp4"}
 
@@ -26,6 +28,10 @@ def _argument_list(value: Any) -> Any:
     if isinstance(value, str):
         raise BadValue("needs a list of arguments", 'Write it like ["--tokens_per_block", "64"].')
     return value
+
+
+def _backend(value: Any) -> str:
+    return spellings.one_of(BACKENDS, BACKEND_ALIASES)(value) or "auto"
 
 
 def _format_version(value: Any) -> int:
@@ -60,6 +66,7 @@ CacheDtype = Annotated[
     BeforeValidator(spellings.one_of(("fp8", "int8"), METHOD_ALIASES)),
     _suggesting(("fp8", "int8")),
 ]
+Backend = Annotated[str, BeforeValidator(_backend), _suggesting(BACKENDS)]
 Reasoning = Annotated[str | None, BeforeValidator(spellings.one_of(REASONING)), _suggesting(REASONING)]
 Capability = Annotated[
     str,
@@ -116,7 +123,10 @@ class Settings(Section):
 
     source: Source | None = Field(None, description="A Hub id, or a folder relative to this file. Required.")
     revision: Revision | None = Field(None, description="The branch, tag or commit to lock. Default: main.")
-    triton: Release = Field("25.08", description="The release of NVIDIA's image, for compiling and serving.")
+    backend: Backend = Field("auto", description="How TensorRT-LLM runs it. `auto`: an engine if a converter reads it.")
+    triton: Release = Field(
+        "25.08", description="The release of NVIDIA's image, for compiling and serving. For `pytorch`: 26.07."
+    )
     gpu: GpuNames = Field(
         ("auto",), description="A GPU's name, a list of them (one image each), `auto` (this host's) or `cpu`."
     )
@@ -133,6 +143,7 @@ class Settings(Section):
     max_seq_len: Count | None = Field(None, description="Tokens of prompt and answer together. Default: chosen to fit.")
     max_num_tokens: Count | None = Field(None, description="Tokens in one engine step. Default: chosen.")
     kv_cache_fraction: Fraction = Field(0.9, description="The share of free GPU memory for the KV cache.")
+    warm_up: Switch = Field(True, description="For `pytorch`: whether the build loads the model to bake its kernels.")
     default_max_tokens: Count = Field(1024, description="The answer's limit where a request names none.")
     streaming: Switch = Field(True, description="Whether answers can be streamed. Off allows `/infer`.")
     trust_remote_code: Switch = Field(False, description="Allow Python code from the model's repository.")

@@ -37,6 +37,10 @@ class Target:
         return self.settings.tensor_parallel * self.settings.pipeline_parallel
 
     @property
+    def build_gpus(self) -> int:
+        return self.toolchain.build_gpus(self.settings)
+
+    @property
     def serving_gpus(self) -> int:
         return self.ranks if self.toolchain.serves_on_gpu else 0
 
@@ -81,6 +85,17 @@ class Memory:
     engine_all_ranks: int
     build_host_memory: int
     build_disk: int
+    # On all of the build's GPUs together, where that is known.
+    quantizing_gpu_memory: int | None = None
+
+
+@dataclass(frozen=True)
+class Shards:
+    """The files of a checkpoint. Unlike an engine's, they can be cut between any two tensors."""
+
+    sizes: tuple[int, ...]
+    # 0 until the headers are read.
+    largest_tensor: int
 
 
 @dataclass(frozen=True)
@@ -101,3 +116,7 @@ class EngineDesign:
     calibration: Calibration | None = None
     # Whatever shapes the engine besides the base image, the files and the commands.
     other_inputs: Mapping[str, object] = field(default_factory=dict)
+    # None for an engine, which is one file for each rank.
+    shards: Shards | None = None
+    # As in the manifest's record of the GPU.
+    runs_on: tuple[int, ...] = ()

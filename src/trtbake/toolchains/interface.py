@@ -17,6 +17,7 @@ if TYPE_CHECKING:  # Its client is slow to import, and `plan` does not need it.
     from trtbake.oci.docker import Docker
 
 Rule = Callable[[Target], Iterable[Problem]]
+ALL_LIBRARIES = "."
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Serving:
     templates: Sequence[Path]
     triton_parameters: Mapping[str, str]
     guided_decoding: bool = False
+    # As in the manifest.
+    warm_up: str | None = None
 
 
 @dataclass(frozen=True)
@@ -42,12 +45,13 @@ class SubstituteBase:
 
 class Toolchain(Protocol):
     name: str
+    # The value of `backend` that chooses it.
+    backend: str | None
     # What runs the model, as the labels name it.
     engine: str
-    builds_on_gpu: bool
     serves_on_gpu: bool
-    # Whether compiling imports the image's own libraries, and not just what the base has.
-    compiles_with_libraries: bool
+    # The folder of the image's own libraries that compiling imports, if any.
+    compiling_libraries: str | None
     # Hash-locked libraries that an image gets besides the entrypoint's.
     requirements: tuple[Path, ...]
     rules: tuple[Rule, ...]
@@ -57,6 +61,9 @@ class Toolchain(Protocol):
     binding_versions: tuple[str, ...]
     # Takes the default base's place on a host that can't pull that.
     substitute_base: SubstituteBase | None
+
+    def build_gpus(self, settings: Settings) -> int:
+        """How many GPUs of the target's kind a build needs at least."""
 
     def release(self, settings: Settings) -> str:
         """The Triton release, as YY.MM."""

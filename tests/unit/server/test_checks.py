@@ -9,7 +9,7 @@ import pytest
 from lab.manifests import MANIFEST
 from lab.tools import CHECKOUT
 from standin import gpu
-from trtbake.toolchains.trtllm.releases import RELEASES
+from trtbake.toolchains.nvidia.releases import RELEASES
 from trtbake_server import checks
 from trtbake_server.failure import Exit, Failure
 from trtbake_server.host import Driver, Host, read_driver

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 from lab.tiny_model import tiny_model
 from trtbake.compiler.cpu_convert import convert
 from trtbake_server.cpu.engine import CpuGenerator
-from trtbake_server.cpu.generation import Generation
+from trtbake_server.models.generation import Generation
 
 
 def test_the_cpu_engine_repeats_a_seeds_answer_whatever_runs_beside_it(tmp_path):

@@ -1,4 +1,7 @@
-"""`python3 program run COMMAND...` runs one tool. `python3 program task NAME` answers request.json."""
+"""`python3 program run COMMAND...` runs one tool, and `task NAME` answers request.json.
+
+`checkpoint` and `warm-up` are the steps of the PyTorch toolchain.
+"""
 
 import os
 import sys
@@ -10,6 +13,14 @@ if sys.argv[1] == "run":
     from trtbake.compiler.program.runner import run
 
     sys.exit(run(sys.argv[2:]))
+elif sys.argv[1] == "checkpoint":
+    from trtbake.compiler.program import checkpoint
+
+    checkpoint.main(sys.argv[2:])
+elif sys.argv[1] == "warm-up":
+    from trtbake.compiler.program import warm_up
+
+    sys.exit(warm_up.main(sys.argv[2:]))
 else:
     from trtbake.compiler.program.tasks import answer
 

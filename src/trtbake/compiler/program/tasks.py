@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from trtbake.compiler.program.calibration import write_samples
+from trtbake.compiler.program.llm_api import describe_llm_api, modelopt_configs
 from trtbake.errors import Refused, TrtbakeError
 from trtbake_server.driver import NoDriver, visible_devices
 
@@ -107,8 +108,10 @@ TASKS: dict[str, Callable[[Any], Any]] = {
     "describe": describe,
     "devices": devices,
     "help": tool_help,
+    "llm-api": describe_llm_api,
     "locate": locate,
     "model-types": model_types,
+    "modelopt-configs": modelopt_configs,
     "read": read,
     "tokenizer": tokenizer,
 }

@@ -7,7 +7,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from trtbake.plan.parts import ENGINE, OWN_LAYER_BYTES, PIECES, layers_for_each_file, piece_sizes, room_in
+from trtbake.plan.parts import (
+    ENGINE,
+    OWN_LAYER_BYTES,
+    PIECES,
+    layers_for_each_file,
+    piece_sizes,
+    room_in,
+    runs,
+    whole_file_layers,
+)
 from trtbake_server.manifest import ROOT
 
 END_OF_ARCHIVE = 2 * tarfile.BLOCKSIZE
@@ -69,25 +78,21 @@ def lay_out(bundle: Path, part: str, limit: int, base_layers: int) -> list[Conte
     """The layers of one part of the bundle."""
     members, room = list(_walk(bundle / part, PurePosixPath(ROOT, part))), room_in(limit)
     large = [member for member in members if part == ENGINE and member.size > min(room, OWN_LAYER_BYTES)]
-    groups: list[list[Member]] = [[]]
-    used = 0
-    for member in (member for member in members if member not in large):
-        if used + member.archived_size > room and groups[-1]:
-            groups.append([])
-            used = 0
-        groups[-1].append(member)
-        used += member.archived_size
-    layers = [contents_of(part, group) for group in groups]
+    whole = [member for member in large if member.size <= room]
+    small = [member for member in members if member not in large]
     most_pieces = layers_for_each_file(len(large) or 1, base_layers)
-    return [*(layer for member in large for layer in _large_file(member, limit, most_pieces)), *layers]
+    pieces = [layer for member in large if member.size > room for layer in _pieces(member, limit, most_pieces)]
+    shared = whole_file_layers([member.archived_size for member in whole], limit, base_layers)
+    return [
+        *pieces,
+        *(contents_of(part, whole[run.start : run.stop]) for run in shared),
+        *(contents_of(part, small[run.start : run.stop]) for run in runs([one.archived_size for one in small], room)),
+    ]
 
 
-def _large_file(member: Member, limit: int, most_pieces: int) -> Iterator[Contents]:
-    if len(sizes := piece_sizes(member.size, limit, most_pieces)) == 1:
-        yield contents_of(ENGINE, [member])
-        return
+def _pieces(member: Member, limit: int, most_pieces: int) -> Iterator[Contents]:
     name, offset = member.path.relative_to(PurePosixPath(ROOT, ENGINE)), 0
-    for number, size in enumerate(sizes):
+    for number, size in enumerate(piece_sizes(member.size, limit, most_pieces)):
         piece = replace(member, path=PurePosixPath(ROOT, PIECES, f"{name}.{number:03}"), size=size, offset=offset)
         yield contents_of(PIECES, [piece], str(name))
         offset += size

@@ -73,7 +73,7 @@ def objects_for(
 
 def _container(plan: Plan, base: str, arguments: Sequence[str], choices: ClusterChoices) -> YamlObject:
     memory = plan.accepted.memory
-    # Compiling takes one GPU, but verifying serves the engine on all of its own.
+    # Compiling may take fewer GPUs, but verifying serves the engine on all of its own.
     gpus = plan.target.serving_gpus
     environment = {
         "TRTBAKE_BASE_DIGEST": base.rpartition("@")[2],

@@ -19,7 +19,7 @@ HONOURED: dict[str, tuple[str, ...]] = {
     "extra_args": (),
     "triton_parameters": (),
 }
-WITHOUT_EFFECT = ("max_num_tokens", "kv_cache_fraction", "calibration")
+WITHOUT_EFFECT = ("backend", "max_num_tokens", "kv_cache_fraction", "calibration")
 
 
 def _is_set(target: Target, key: str) -> bool:

@@ -14,7 +14,7 @@ from trtbake.recipe.schema import Calibration, Settings
 from trtbake.toolchains.cpu import apt_base
 from trtbake.toolchains.cpu.rules import RULES
 from trtbake.toolchains.design import EngineDesign, Limits, Memory, Precision, Target
-from trtbake.toolchains.interface import Rule, Serving, SubstituteBase
+from trtbake.toolchains.interface import ALL_LIBRARIES, Rule, Serving, SubstituteBase
 from trtbake.toolchains.templates import OWN_ENSEMBLE
 from trtbake_server.manifest import ROOT, ServerRecord
 
@@ -35,10 +35,10 @@ USUAL_SEQUENCE = 2048
 
 class CpuToolchain:
     name = "cpu"
+    backend: str | None = None
     engine = "CTranslate2"
-    builds_on_gpu = False
     serves_on_gpu = False
-    compiles_with_libraries = True
+    compiling_libraries: str | None = ALL_LIBRARIES
     requirements: tuple[Path, ...] = (REQUIREMENTS, GUIDE_REQUIREMENTS)
     rules: tuple[Rule, ...] = RULES
     server = ServerRecord(
@@ -53,6 +53,9 @@ class CpuToolchain:
     )
     binding_versions: tuple[str, ...] = ()
     substitute_base: SubstituteBase | None = SubstituteBase(apt_base.NAME, apt_base.make)
+
+    def build_gpus(self, settings: Settings) -> int:
+        return 0
 
     def release(self, settings: Settings) -> str:
         return "24.10"  # The release that Triton 2.51 belongs to.

@@ -4,12 +4,13 @@ from trtbake.compiler.executor import ENTRY_DIR, MODEL_DIR, WORK_DIR, Step
 from trtbake.recipe import calibration
 from trtbake.recipe.schema import Calibration
 from trtbake.toolchains.design import Limits, Target
+from trtbake.toolchains.nvidia.base import CALIBRATION_DIR, flags
+from trtbake.toolchains.nvidia.releases import RELEASES
+from trtbake.toolchains.nvidia.sizing import max_prompt_tokens
 from trtbake.toolchains.trtllm import precision
 from trtbake.toolchains.trtllm.families import family_of
-from trtbake.toolchains.trtllm.releases import RELEASES
 
 CHECKPOINT_DIR = f"{WORK_DIR}/checkpoint"
-CALIBRATION_DIR = f"{WORK_DIR}/calibration"
 ENGINE_DIR = f"{ENTRY_DIR}/engine"
 QUANTIZE = "/app/examples/quantization/quantize.py"
 # Each converter thread holds one rank's weights in host memory.
@@ -28,11 +29,6 @@ def calibration_of(target: Target) -> Calibration | None:
     return (target.settings.calibration or calibration.DEFAULT) if precision.calibrates(target) else None
 
 
-def _flags(**values: object) -> list[str]:
-    """`--name value` for each value that is not None."""
-    return [word for name, value in values.items() if value is not None for word in (f"--{name}", str(value))]
-
-
 def _switch(on: bool) -> str:
     return "enable" if on else "disable"
 
@@ -46,7 +42,7 @@ def convert_command(target: Target) -> list[str]:
 
 
 def _shared_flags(target: Target) -> list[str]:
-    return _flags(
+    return flags(
         model_dir=MODEL_DIR,
         output_dir=CHECKPOINT_DIR,
         dtype=precision.precision(target).dtype,
@@ -57,7 +53,7 @@ def _shared_flags(target: Target) -> list[str]:
 
 def _quantize_flags(target: Target) -> list[str]:
     method, data = precision.method(target), calibration_of(target)
-    return _shared_flags(target) + _flags(
+    return _shared_flags(target) + flags(
         qformat=method.qformat if method else "full_prec",
         awq_block_size=method.group_size if method and "awq" in method.qformat else None,
         kv_cache_dtype=target.settings.kv_cache_dtype,
@@ -68,25 +64,25 @@ def _quantize_flags(target: Target) -> list[str]:
 
 def _converter_flags(target: Target) -> list[str]:
     settings, shape = target.settings, target.shape
-    flags = _shared_flags(target)
+    words = _shared_flags(target)
     if shape.experts:
         groups = settings.expert_parallel
-        flags += _flags(moe_tp_size=settings.tensor_parallel // groups, moe_ep_size=groups)
+        words += flags(moe_tp_size=settings.tensor_parallel // groups, moe_ep_size=groups)
     if source := precision.source_format(target):
-        flags += source.converter_flags
-        flags += ["--fp8_kv_cache"] if precision.precision(target).kv_cache_dtype else []
+        words += source.converter_flags
+        words += ["--fp8_kv_cache"] if precision.precision(target).kv_cache_dtype else []
     elif settings.quantization:
-        flags += ["--use_weight_only", *_flags(weight_only_precision=settings.quantization)]
+        words += ["--use_weight_only", *flags(weight_only_precision=settings.quantization)]
     if data := calibration_of(target):
-        flags += ["--int8_kv_cache", *_flags(calib_dataset=CALIBRATION_DIR)]
-        flags += _flags(calib_size=data.samples if family_of(shape) == "llama" else None)
+        words += ["--int8_kv_cache", *flags(calib_dataset=CALIBRATION_DIR)]
+        words += flags(calib_size=data.samples if family_of(shape) == "llama" else None)
     elif family_of(shape) == "gpt":
-        flags += ["--load_model_on_cpu"]  # It would otherwise put the whole unsplit model on the GPU.
+        words += ["--load_model_on_cpu"]  # It would otherwise put the whole unsplit model on the GPU.
     if shape.architecture == "GPTBigCodeForCausalLM":
-        flags += _flags(gpt_variant="starcoder")  # The converter guesses this from the path.
+        words += flags(gpt_variant="starcoder")  # The converter guesses this from the path.
     if target.ranks > 1:
-        flags += _flags(workers=min(target.ranks, MOST_CONVERTER_THREADS))
-    return flags
+        words += flags(workers=min(target.ranks, MOST_CONVERTER_THREADS))
+    return words
 
 
 def _gemma_flags(target: Target) -> list[str]:
@@ -98,11 +94,7 @@ def _gemma_flags(target: Target) -> list[str]:
         "world-size": target.settings.tensor_parallel,
         "use-weight-only-with-precision": target.settings.quantization,
     }
-    return [*_flags(**values), "--load_model_on_cpu"]
-
-
-def max_prompt_tokens(limits: Limits, *, chunked: bool) -> int:
-    return limits.max_seq_len - 1 if chunked else min(limits.max_seq_len - 1, limits.max_num_tokens)
+    return [*flags(**values), "--load_model_on_cpu"]
 
 
 def build_command(target: Target, limits: Limits) -> list[str]:
@@ -114,7 +106,7 @@ def build_command(target: Target, limits: Limits) -> list[str]:
     fuses = fuses and settings.tensor_parallel > 1 and settings.pipeline_parallel == 1
     return [
         "trtllm-build",
-        *_flags(
+        *flags(
             checkpoint_dir=CHECKPOINT_DIR,
             output_dir=ENGINE_DIR,
             max_batch_size=limits.max_batch_size,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from trtbake.model.shape import Shape
-from trtbake.toolchains.trtllm.releases import Version
+from trtbake.toolchains.nvidia.releases import Version
 
 WEIGHT_ONLY = frozenset({"int8", "int4"})
 UP_TO_FP8 = WEIGHT_ONLY | {"int8_sq", "int4_awq", "w4a8_awq", "fp8"}

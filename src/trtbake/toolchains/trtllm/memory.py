@@ -1,34 +1,17 @@
-"""What a TensorRT-LLM engine takes of each GPU, and the limits that fit in the rest.
+"""What a TensorRT-LLM engine takes of each GPU.
 
 docs/planning.md compares these formulas with real logs.
 """
 
-from bisect import bisect_left
 from math import ceil
 
 from trtbake.toolchains.design import Limits, Memory, Target
+from trtbake.toolchains.nvidia.sizing import BLOCK_TOKENS, GIB, NCCL_BYTES, Sizing, decoder_bytes
 from trtbake.toolchains.trtllm import precision
 from trtbake.toolchains.trtllm.families import family_of
 
-GIB = 1 << 30
 # The CUDA context, the kernels that are loaded, and Triton's own pool; NCCL's buffers come on top.
 OVERHEAD_BYTES = 5 * GIB // 4
-NCCL_BYTES = GIB // 2
-# For each request of the batch the decoder keeps copies of the logits, and buffers as long as the sequence.
-BYTES_PER_LOGIT = 16
-BYTES_PER_POSITION = 128
-# A request's cache is allocated in blocks, of this many tokens at most.
-BLOCK_TOKENS = 64
-
-USUAL_NUM_TOKENS = 8192
-# The builder warns above this, as activations grow with it.
-MOST_NUM_TOKENS = 16384
-LARGEST_CHOSEN_BATCH = 256
-SHORTEST_CHOSEN_SEQUENCE = 1024
-# A chosen batch is one that the cache can hold at this many tokens a request.
-TYPICAL_REQUEST_TOKENS = 512
-# A chosen length leaves this much of the estimated cache spare, for the estimate's error.
-SAFETY = 0.9
 
 
 def _layers_per_stage(target: Target) -> int:
@@ -63,15 +46,10 @@ def step_activations(target: Target, limits: Limits) -> int:
     return limits.max_num_tokens * 2 * 3 * (width // target.settings.tensor_parallel + shape.hidden)
 
 
-def _activations(target: Target, limits: Limits) -> int:
-    per_request = target.shape.vocabulary * BYTES_PER_LOGIT + limits.max_seq_len * BYTES_PER_POSITION
-    return step_activations(target, limits) + limits.max_batch_size * per_request
-
-
 def estimate(target: Target, limits: Limits) -> Memory:
     shape, settings = target.shape, target.settings
     weights, engine = _weights(target)
-    activations = _activations(target, limits)
+    activations = step_activations(target, limits) + decoder_bytes(target, limits)
     overhead = OVERHEAD_BYTES + (NCCL_BYTES if target.ranks > 1 else 0)
     free = max(target.gpu.usable_bytes - weights - activations - overhead, 0)
     kv_cache = int(free * settings.kv_cache_fraction)
@@ -95,33 +73,5 @@ def estimate(target: Target, limits: Limits) -> Memory:
     )
 
 
-def _limits_for(target: Target, batch: int, length: int) -> Limits:
-    # Without chunking a prompt must fit in one step.
-    wanted = USUAL_NUM_TOKENS if precision.paged_context(target) else max(USUAL_NUM_TOKENS, length)
-    tokens = target.settings.max_num_tokens or max(wanted, batch)
-    # The builder applies the same two bounds.
-    return Limits(batch, length, max(min(tokens, batch * length), BLOCK_TOKENS))
-
-
-def longest_sequence(target: Target, batch: int) -> int:
-    """The model's whole context if the cache holds it, and otherwise the most that it does hold."""
-    most = target.shape.context
-    if not precision.paged_context(target):
-        most = min(most, target.settings.max_num_tokens or MOST_NUM_TOKENS)
-    lengths = [*range(SHORTEST_CHOSEN_SEQUENCE, most, SHORTEST_CHOSEN_SEQUENCE), most]
-
-    def too_long(length: int) -> bool:
-        return SAFETY * estimate(target, _limits_for(target, batch, length)).kv_cache_tokens < length
-
-    return lengths[max(bisect_left(lengths, True, key=too_long) - 1, 0)]
-
-
-def choose_limits(target: Target) -> Limits:
-    settings = target.settings
-    batch = settings.max_batch_size or min(LARGEST_CHOSEN_BATCH, settings.max_num_tokens or LARGEST_CHOSEN_BATCH)
-    while True:
-        limits = _limits_for(target, batch, settings.max_seq_len or longest_sequence(target, batch))
-        wanted = max(limits.max_seq_len, batch * min(TYPICAL_REQUEST_TOKENS, limits.max_seq_len))
-        if settings.max_batch_size or batch == 1 or estimate(target, limits).kv_cache_tokens >= wanted:
-            return limits
-        batch //= 2
+def sizing(target: Target) -> Sizing:
+    return Sizing(target, estimate, precision.paged_context(target))

@@ -3,12 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from trtbake.model.model import Prequantized
+from trtbake.model.model import Model
 from trtbake.toolchains.design import Precision, Target
+from trtbake.toolchains.nvidia.rules import HEAD_SIZES_WITHOUT_PAGED_CONTEXT
+from trtbake.toolchains.trtllm.families import family_of
 from trtbake.toolchains.trtllm.methods import METHODS, Method
-
-# Head sizes that attention supports, but not its paged context kernels.
-HEAD_SIZES_WITHOUT_PAGED_CONTEXT = (112, 144, 224)
 
 
 @dataclass(frozen=True)
@@ -38,8 +37,11 @@ def source_format(target: Target) -> SourceFormat | None:
     return SOURCE_FORMATS.get(found.method) if found else None
 
 
-def source_kv_cache_dtype(source: Prequantized | None) -> str | None:
-    return "fp8" if source and source.details.get("kv_cache_quant_algo") == "FP8" else None
+def converter_reads_format(model: Model) -> bool:
+    if not model.prequantized:
+        return True
+    known = SOURCE_FORMATS.get(model.prequantized.method)
+    return bool(known and family_of(model.shape) in known.families and not model.shape.experts)
 
 
 def method(target: Target) -> Method | None:
@@ -51,13 +53,13 @@ def method(target: Target) -> Method | None:
 
 
 def precision(target: Target) -> Precision:
-    settings, known = target.settings, source_format(target)
+    settings, known, source = target.settings, source_format(target), target.model.prequantized
     # Engines compute in 16 bits. bfloat16 keeps float32's range; the converters take a missing type as float16.
     own = {"bfloat16": "bfloat16", "float32": "bfloat16"}.get(target.shape.dtype or "", "float16")
     return Precision(
         dtype=settings.dtype or own,
         quantization=known.same_as if known else settings.quantization,
-        kv_cache_dtype=settings.kv_cache_dtype or source_kv_cache_dtype(target.model.prequantized),
+        kv_cache_dtype=settings.kv_cache_dtype or (source.kv_cache_dtype if source else None),
     )
 
 

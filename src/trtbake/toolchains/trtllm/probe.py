@@ -12,28 +12,19 @@ from trtbake.progress import warn
 from trtbake.recipe.schema import Settings
 from trtbake.toolchains import templates
 from trtbake.toolchains.design import EngineDesign, Target
-from trtbake.toolchains.trtllm.releases import RELEASES
+from trtbake.toolchains.nvidia import base
+from trtbake.toolchains.nvidia.base import USE_NVIDIAS
+from trtbake.toolchains.nvidia.releases import RELEASES
 
 TEMPLATES_DIR = "/app/all_models/inflight_batcher_llm"
 MODELS = ("ensemble", "postprocessing", "preprocessing", "tensorrt_llm", "tensorrt_llm_bls")
 CONVERTER_DIRS = ("/app/examples", "/app/examples/models/core")
-USE_NVIDIAS = "Use NVIDIA's YY.MM-trtllm-python-py3 image, or an unchanged mirror of it."
 
 
 def check_versions(settings: Settings, platform: Platform) -> None:
-    release = RELEASES[settings.triton]
-    if not (installed := platform.versions.get("tensorrt_llm")):
-        raise Refused(f"{platform.name} has no tensorrt_llm package, so it can't build engines", USE_NVIDIAS)
-    if (found := platform.versions.get("triton_release", release.name)) != release.name:
-        raise Refused(
-            f"{platform.name} is Triton {found}, but the plan is for {release.name}",
-            f'Set `triton: "{found}"`, or name the {release.name} image.',
-        )
-    version = tuple(map(int, re.findall(r"\d+", installed)[:2]))
-    if version >= (1, 3):
+    if base.installed_version(RELEASES[settings.triton], platform) >= (1, 3):
+        installed = platform.versions["tensorrt_llm"]
         raise Refused(f"{platform.name} has TensorRT-LLM {installed}, which has no engine builder", USE_NVIDIAS)
-    if version != release.tensorrt_llm:
-        warn(f"{platform.name} has TensorRT-LLM {installed}, which is not the one listed for {release.name}")
 
 
 def probe(target: Target, design: EngineDesign, workspace: Workspace) -> list[Step]:
@@ -42,7 +33,8 @@ def probe(target: Target, design: EngineDesign, workspace: Workspace) -> list[St
     if problems:
         raise ProblemsFound(map(target.recipe.own, problems))
     _check_templates(target, design, workspace)
-    _check_model_type(target, workspace)
+    if base.lacks_own_code(target):
+        base.require_model_type(target, workspace.ask_once("model-types", None))
     return steps
 
 
@@ -103,15 +95,3 @@ def _check_templates(target: Target, design: EngineDesign, workspace: Workspace)
         design.triton_parameters,
         asked_for=target.settings.triton_parameters,
     )
-
-
-def _check_model_type(target: Target, workspace: Workspace) -> None:
-    """Without consent the model's own code is left out, which works only if transformers has the model."""
-    model_type = target.model.config.get("model_type")
-    if target.runs_remote_code or not target.model.has_remote_code:
-        return
-    if model_type not in workspace.ask_once("model-types", None):
-        raise Refused(
-            f"this model runs code from its repository: the base image's transformers has no `{model_type}`",
-            "Read that code, set `trust_remote_code: true`, and pin `revision`. A newer `triton` may not need it.",
-        )

@@ -8,7 +8,8 @@ from trtbake.errors import TrtbakeError
 from trtbake.progress import warn
 from trtbake.toolchains.design import EngineDesign, Limits, Precision, Target
 from trtbake.toolchains.interface import Serving
-from trtbake.toolchains.trtllm import commands, parameters, precision
+from trtbake.toolchains.nvidia.sizing import max_prompt_tokens
+from trtbake.toolchains.trtllm import parameters, precision
 from trtbake.toolchains.trtllm.families import family_of
 from trtbake.toolchains.trtllm.methods import METHODS
 
@@ -67,7 +68,7 @@ def serving(target: Target, design: EngineDesign, entry: Path) -> Serving:
             cache and cache.lower(),
         ),
         limits=limits,
-        max_prompt_tokens=commands.max_prompt_tokens(limits, chunked=paged),
+        max_prompt_tokens=max_prompt_tokens(limits, chunked=paged),
         ranks=built("world_size", model.get("mapping", {}), target.ranks),
         templates=[entry / "templates"],
         triton_parameters=values | (parameters.GUIDED_DECODING if guided else {}),

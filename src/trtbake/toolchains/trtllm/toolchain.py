@@ -10,13 +10,17 @@ from trtbake.compiler.platform import Platform
 from trtbake.compiler.workspace import Workspace
 from trtbake.errors import Problem, ProblemsFound, TrtbakeError
 from trtbake.files import fresh_folder
+from trtbake.model.model import Model
 from trtbake.progress import warn
 from trtbake.recipe.schema import Calibration, Settings
 from trtbake.toolchains.design import EngineDesign, Limits, Target
 from trtbake.toolchains.interface import Rule, Serving, SubstituteBase
+from trtbake.toolchains.nvidia import base, fit
+from trtbake.toolchains.nvidia.releases import BASE_LAYERS, RELEASES
+from trtbake.toolchains.nvidia.sizing import max_prompt_tokens
 from trtbake.toolchains.trtllm import commands, memory, parameters, precision, probe, read_back
-from trtbake.toolchains.trtllm.releases import BASE_LAYERS, RELEASES
-from trtbake.toolchains.trtllm.rules import RULES, fit, support
+from trtbake.toolchains.trtllm.families import SUPPORT
+from trtbake.toolchains.trtllm.rules import problems, support
 from trtbake_server.manifest import ServerRecord
 
 GRAMMAR_TOOL = "/app/examples/generate_xgrammar_tokenizer_info.py"
@@ -26,36 +30,49 @@ CONVERTER_ROWS = 512
 
 class TrtllmToolchain:
     name = "trtllm"
+    backend: str | None = "tensorrt"
     engine = "TensorRT-LLM"
-    builds_on_gpu = True
     serves_on_gpu = True
-    compiles_with_libraries = False
+    compiling_libraries: str | None = None
     requirements: tuple[Path, ...] = ()
-    rules: tuple[Rule, ...] = RULES
-    server = ServerRecord(["/opt/tritonserver/bin/tritonserver"], {}, "/opt/nvidia/nvidia_entrypoint.sh")
+    rules: tuple[Rule, ...] = (problems,)
+    server = ServerRecord([base.TRITON], {}, base.ENTRYPOINT)
     binding_versions: tuple[str, ...] = ("tensorrt", "tensorrt_llm", "triton")
     substitute_base: SubstituteBase | None = None
+
+    def knows(self, model: Model) -> bool:
+        return model.shape.architecture in SUPPORT
+
+    def reads(self, model: Model) -> bool:
+        return (
+            self.knows(model)
+            and precision.converter_reads_format(model)
+            and support.converter_implements_rope(model.shape)
+        )
+
+    def build_gpus(self, settings: Settings) -> int:
+        return 1
 
     def release(self, settings: Settings) -> str:
         return settings.triton
 
     def base_image(self, settings: Settings) -> str:
-        if problems := list(support.unknown_release(settings)):
-            raise ProblemsFound(problems)
+        if found := list(support.unknown_release(settings)):
+            raise ProblemsFound(found)
         return RELEASES[settings.triton].image
 
     def calibration(self, target: Target) -> Calibration | None:
         return commands.calibration_of(target)
 
     def choose_limits(self, target: Target) -> Limits:
-        return memory.choose_limits(target)
+        return memory.sizing(target).choose_limits()
 
     def design(self, target: Target, limits: Limits) -> EngineDesign:
         paged, release = precision.paged_context(target), RELEASES[target.settings.triton]
         return EngineDesign(
             precision=precision.precision(target),
             limits=limits,
-            max_prompt_tokens=commands.max_prompt_tokens(limits, chunked=paged),
+            max_prompt_tokens=max_prompt_tokens(limits, chunked=paged),
             memory=memory.estimate(target, limits),
             base_image_bytes=int(release.size_gb * 1e9),
             base_layers=BASE_LAYERS,
@@ -66,8 +83,8 @@ class TrtllmToolchain:
         )
 
     def check_design(self, target: Target, design: EngineDesign) -> Iterator[Problem]:
-        for rule in fit.RULES:
-            yield from rule(target, design)
+        windowed = bool(parameters.attention_windows(target, design.limits))
+        return fit.problems(memory.sizing(target), design, windowed=windowed)
 
     def check_platform(self, settings: Settings, platform: Platform) -> None:
         probe.check_versions(settings, platform)
@@ -80,33 +97,18 @@ class TrtllmToolchain:
 
     def compile(self, target: Target, design: EngineDesign, steps: Sequence[Step], workspace: Workspace) -> None:
         convert, build = steps
-        workspace.ask("tokenizer", f"{ENTRY_DIR}/tokenizer", title="Loading the tokenizer as Triton will")
+        base.complete_tokenizer(workspace)
         fresh_folder(workspace.entry / "templates")
         workspace.ask("copy", {f"{probe.TEMPLATES_DIR}/{m}": f"{ENTRY_DIR}/templates/{m}" for m in probe.MODELS})
         if not workspace.is_done(convert):
-            _prepare_calibration(target, design, workspace)
+            by_converter = precision.tool(target) == "converter"
+            base.write_calibration_text(design, workspace, least_rows=CONVERTER_ROWS if by_converter else 0)
         workspace.run(convert, check=lambda folder: read_back.check_checkpoint(target, folder))
         workspace.run(build, check=lambda folder: read_back.check_engine(target, folder))
         _prepare_guided_decoding(workspace)
 
     def serving(self, target: Target, design: EngineDesign, entry: Path) -> Serving:
         return read_back.serving(target, design, entry)
-
-
-def _prepare_calibration(target: Target, design: EngineDesign, workspace: Workspace) -> None:
-    if not (asked := design.calibration) or not (data := workspace.calibration_file):
-        return
-    shutil.copyfile(data, workspace.folder / f"samples{data.suffix}")
-    by_converter = precision.tool(target) == "converter"
-    request = {
-        "input": f"{WORK_DIR}/samples{data.suffix}",
-        "output": commands.CALIBRATION_DIR,
-        "column": asked.column,
-        "samples": asked.samples,
-        "at_least": max(asked.samples, CONVERTER_ROWS) if by_converter else 0,
-    }
-    if (rows := workspace.ask("calibration", request)) < asked.samples:
-        warn(f"{asked.source} has only {rows} usable rows, and {asked.samples} were asked for")
 
 
 def _prepare_guided_decoding(workspace: Workspace) -> None:

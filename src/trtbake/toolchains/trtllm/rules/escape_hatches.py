@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from trtbake.errors import Problem
 from trtbake.toolchains.design import Target
+from trtbake.toolchains.nvidia import rules
 from trtbake.toolchains.trtllm.parameters import PLANNED
 
 
@@ -45,10 +46,6 @@ OWNED_FLAGS = {
 }
 
 
-def _instead(key: str | None) -> str:
-    return f"Remove it, and set `{key}` instead." if key else "Remove it."
-
-
 def extra_args_only_add(target: Target) -> Iterator[Problem]:
     arguments = target.settings.extra_args.model_dump()
     for tool, owned in OWNED_FLAGS.items():
@@ -59,22 +56,14 @@ def extra_args_only_add(target: Target) -> Iterator[Problem]:
                 reason = f"{flag} would serve the base model: an adapter applies only to requests that send it"
                 fix = "Merge the adapter with peft's `merge_and_unload()`, and name the result as `source`."
             elif meant:
-                reason, fix = f"{meant} is set by the plan", _instead(owned[meant])
+                reason, fix = f"{meant} is set by the plan", rules.instead(owned[meant])
             else:
                 continue
             yield Problem(f"extra_args.{tool}", reason, fix, candidates=[{"extra_args": None}])
 
 
 def triton_parameters_only_add(target: Target) -> Iterator[Problem]:
-    asked = target.settings.triton_parameters
-    allowed = {name: value for name, value in asked.items() if name not in PLANNED}
-    for name in (name for name in asked if name in PLANNED):
-        yield Problem(
-            f"triton_parameters.{name}",
-            "is set by the plan",
-            _instead(PLANNED[name]),
-            candidates=[{"triton_parameters": allowed or None}],
-        )
+    yield from rules.triton_parameters_only_add(target, PLANNED)
 
 
 RULES = (extra_args_only_add, triton_parameters_only_add)

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from trtbake.errors import Change, Problem
 from trtbake.toolchains.design import Target
+from trtbake.toolchains.nvidia import rules
+from trtbake.toolchains.nvidia.rules import UNQUANTIZED_SOURCE, needs_version
 from trtbake.toolchains.trtllm import precision
 from trtbake.toolchains.trtllm.families import family_of, support_for
 from trtbake.toolchains.trtllm.methods import METHODS
-from trtbake.toolchains.trtllm.rules.support import needs_version
 
-ORIGINAL = "Name the unquantized model as `source`, and set `quantization`."
 NO_CACHE_DTYPE: list[Change] = [{"kv_cache_dtype": None}]
 
 
@@ -21,25 +21,16 @@ def other_quantizations(target: Target) -> list[Change]:
 
 
 def dtype_is_sixteen_bits(target: Target) -> Iterator[Problem]:
-    own, used = target.shape.dtype, precision.precision(target).dtype
-    if used == "float32":
-        reason = "TensorRT-LLM's fast attention has no float32 kernels"
-        yield Problem("dtype", reason, "Use bfloat16 or float16.", candidates=[{"dtype": None}])
-    elif used == "float16" and own in ("bfloat16", "float32"):
-        reason = f"float16 has less range than the model's own {own}; some models then write only garbage"
-        yield Problem("dtype", reason, "Remove `dtype`, unless you have checked the answers.", severity="warning")
-    elif own == "float32":
-        reason = f"the model is stored in float32 and will be computed in {used}"
-        yield Problem("dtype", reason, "Check the answers.", severity="warning")
+    yield from rules.dtype_is_sixteen_bits(target, precision.precision(target).dtype)
 
 
 def source_format_is_readable(target: Target) -> Iterator[Problem]:
     if not (source := target.model.prequantized):
         return
     known, details = precision.source_format(target), source.details
-    if not known or family_of(target.shape) not in known.families or target.shape.experts:
+    if not known or not precision.converter_reads_format(target.model):
         reason = f"no converter reads {target.shape.architecture} in this checkpoint's format: {source.method}"
-        yield Problem("source", reason, ORIGINAL)
+        yield Problem("source", reason, UNQUANTIZED_SOURCE, candidates=[{"backend": None}])
         return
     if source.method in ("awq", "gptq"):
         # The converters don't look at these, and would read the weights wrongly.
@@ -56,11 +47,11 @@ def source_format_is_readable(target: Target) -> Iterator[Problem]:
             if (value.lower() if isinstance(value, str) else value) not in allowed:
                 choices = " or ".join(map(str, allowed))
                 reason = f"this {source.method} checkpoint has `{key}` {value}, and only {choices} is supported"
-                yield Problem("source", reason, ORIGINAL)
+                yield Problem("source", reason, UNQUANTIZED_SOURCE)
     if target.settings.quantization not in (None, known.same_as):
         reason = f"the source is already quantized ({source.method})"
         yield Problem("quantization", reason, "Remove `quantization`.", candidates=[{"quantization": None}])
-    if target.settings.kv_cache_dtype not in (None, precision.source_kv_cache_dtype(source)):
+    if target.settings.kv_cache_dtype not in (None, source.kv_cache_dtype):
         reason = "the source is already quantized, and has no scales for that cache type"
         yield Problem("kv_cache_dtype", reason, "Remove `kv_cache_dtype`.", candidates=NO_CACHE_DTYPE)
 
@@ -112,18 +103,11 @@ def cache_dtype_is_possible(target: Target) -> Iterator[Problem]:
     yield Problem("kv_cache_dtype", reason, "Choose another cache type.", candidates=NO_CACHE_DTYPE)
 
 
-def cache_dtype_is_trusted(target: Target) -> Iterator[Problem]:
-    # Issues 4218 and 2699 of NVIDIA/TensorRT-LLM. Qwen2.5 has the architecture of Qwen2.
-    if target.shape.architecture == "Qwen2ForCausalLM" and target.settings.kv_cache_dtype == "fp8":
-        reason = "users of TensorRT-LLM report that Qwen2.5 writes garbage with an FP8 cache"
-        yield Problem("kv_cache_dtype", reason, "Remove it, unless you have checked the answers.", severity="warning")
-
-
 RULES = (
     dtype_is_sixteen_bits,
     source_format_is_readable,
     quantization_suits_model,
     quantization_suits_gpu,
     cache_dtype_is_possible,
-    cache_dtype_is_trusted,
+    rules.cache_dtype_is_trusted,
 )

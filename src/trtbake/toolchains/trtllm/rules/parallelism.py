@@ -1,25 +1,17 @@
 """Whether the model's dimensions divide over the GPUs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from trtbake.errors import Change, Problem
 from trtbake.toolchains.design import Target
+from trtbake.toolchains.nvidia import rules
+from trtbake.toolchains.nvidia.rules import MOST_GPUS, either, nearest, older_than
 from trtbake.toolchains.trtllm import precision
 from trtbake.toolchains.trtllm.families import family_of
 from trtbake.toolchains.trtllm.rules.formats import other_quantizations
-from trtbake.toolchains.trtllm.rules.support import older_than
 
-MOST_GPUS = 8
 # The weight-only kernels' tile. The llama and qwen converters pad their dense layers to it.
 WEIGHT_ONLY_TILE = 64
-
-
-def nearest(key: str, asked: int, allowed: Iterable[int]) -> list[Change]:
-    return [{key: size} for size in sorted(allowed, key=lambda size: (abs(size - asked), size)) if size != asked]
-
-
-def _alternatives(sizes: list[int]) -> str:
-    return f"{', '.join(map(str, sizes[:-1]))} or {sizes[-1]}" if len(sizes) > 1 else str(sizes[0])
 
 
 def _heads_divide(target: Target, ranks: int) -> bool:
@@ -38,20 +30,13 @@ def _other_tensor_sizes(target: Target) -> list[Change]:
 
 
 def one_machine(target: Target) -> Iterator[Problem]:
-    if target.ranks > MOST_GPUS:
-        stages = max(MOST_GPUS // target.settings.tensor_parallel, 1)
-        yield Problem(
-            "tensor_parallel",
-            f"{target.ranks} GPUs are asked for, and an image runs on one machine with at most {MOST_GPUS}",
-            "Lower `tensor_parallel` or `pipeline_parallel`.",
-            candidates=[{"pipeline_parallel": stages}, *_other_tensor_sizes(target)],
-        )
+    yield from rules.one_machine(target, _other_tensor_sizes(target))
 
 
 def heads_divide_over_ranks(target: Target) -> Iterator[Problem]:
     shape, ranks = target.shape, target.settings.tensor_parallel
     if not _heads_divide(target, ranks):
-        sizes = _alternatives(_tensor_sizes(target))
+        sizes = either(_tensor_sizes(target))
         reason = f"{shape.heads} heads and {shape.kv_heads} KV heads allow tensor parallel {sizes}, not {ranks}"
     elif not shape.experts and shape.intermediate % ranks:
         reason = f"the MLP's width of {shape.intermediate} does not divide by {ranks}"
@@ -80,22 +65,12 @@ def layers_divide_over_stages(target: Target) -> Iterator[Problem]:
 
 
 def experts_divide_over_ranks(target: Target) -> Iterator[Problem]:
-    shape, ranks, groups = target.shape, target.settings.tensor_parallel, target.settings.expert_parallel
-    if groups > 1 and not shape.experts:
-        reason = f"{shape.architecture} has no experts"
-    elif ranks % groups:
-        reason = f"expert groups are made of the {ranks} tensor parallel GPUs, which do not divide by {groups}"
-    elif shape.experts % groups:
-        reason = f"{shape.experts} experts do not divide by {groups}"
-    elif groups > 1 and precision.tool(target) == "quantize.py":
+    reason = rules.fault_of_expert_groups(target)
+    if not reason and target.settings.expert_parallel > 1 and precision.tool(target) == "quantize.py":
         reason = "quantize.py, which this quantization needs, can't place experts"
-    elif shape.experts and shape.intermediate % (ranks // groups):
-        reason = f"an expert's width of {shape.intermediate} does not divide by {ranks // groups}"
-    else:
-        return
-    divisors = [size for size in range(1, min(ranks, MOST_GPUS) + 1) if ranks % size == 0]
-    candidates = nearest("expert_parallel", groups, divisors) + _other_tensor_sizes(target)
-    yield Problem("expert_parallel", reason, "Choose another size.", candidates=candidates)
+    if reason:
+        candidates = rules.other_expert_groups(target) + _other_tensor_sizes(target)
+        yield Problem("expert_parallel", reason, "Choose another size.", candidates=candidates)
 
 
 def slices_hold_whole_groups(target: Target) -> Iterator[Problem]:

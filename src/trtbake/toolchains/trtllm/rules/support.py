@@ -3,23 +3,13 @@
 from collections.abc import Iterator
 
 from trtbake.errors import Problem
+from trtbake.model.shape import Shape
 from trtbake.recipe.schema import Settings
 from trtbake.toolchains.design import Target
-from trtbake.toolchains.trtllm import releases
+from trtbake.toolchains.nvidia.releases import RELEASES, Version, nearest_release
+from trtbake.toolchains.nvidia.rules import gpu_is_supported, head_size_has_kernels, needs_version
 from trtbake.toolchains.trtllm.families import family_of, support_for
-from trtbake.toolchains.trtllm.releases import RELEASES, Version
 
-# The first TensorRT-LLM that serves each compute capability, from its support matrix and release notes.
-FIRST_VERSION_FOR_SM = {
-    80: (0, 17),
-    86: (0, 17),
-    89: (0, 17),
-    90: (0, 17),
-    100: (0, 17),
-    103: (1, 1),
-    120: (0, 20),
-}
-HEAD_SIZES = (32, 48, 64, 80, 96, 104, 112, 128, 144, 160, 192, 224, 256)
 # By converter and kind of scaling. The gemma and gpt converters drop the setting without a word, and
 # builders before 1.2 are not known to implement yarn, although they accept its name.
 _ORDINARY_ROPE = {"linear": (0, 17), "dynamic": (0, 17), "llama3": (0, 17), "yarn": (1, 2)}
@@ -32,26 +22,10 @@ FIRST_VERSION_FOR_ROPE: dict[str, dict[str, Version]] = {
 DYNAMIC_ROPE_ENDS = (1, 1)
 
 
-def older_than(target: Target, version: Version) -> bool:
-    release = RELEASES.get(target.settings.triton)
-    return release is not None and release.tensorrt_llm < version
-
-
-def needs_version(target: Target, version: Version, what: str) -> Iterator[Problem]:
-    if older_than(target, version):
-        newer = [name for name, release in RELEASES.items() if release.tensorrt_llm >= version]
-        yield Problem(
-            "triton",
-            f"{what} needs TensorRT-LLM {version[0]}.{version[1]}, which Triton has from {newer[0]}",
-            "Choose a newer release.",
-            candidates=[{"triton": newer[0]}],
-        )
-
-
 def unknown_release(settings: Settings) -> Iterator[Problem]:
     if (name := settings.triton) in RELEASES:
         return
-    nearest = releases.by_distance(name)[0]
+    nearest = nearest_release(name, RELEASES)
     if name < min(RELEASES):
         reason = f"the {name} image lacks the converters and templates that build an engine"
     elif name > max(RELEASES):
@@ -66,26 +40,12 @@ def release_builds_engines(target: Target) -> Iterator[Problem]:
     yield from unknown_release(target.settings)
 
 
-def gpu_is_supported(target: Target) -> Iterator[Problem]:
-    gpu = target.gpu
-    if gpu.sm < min(FIRST_VERSION_FOR_SM):
-        reason = f"TensorRT-LLM needs compute capability 8.0 or later, and the target is {gpu}"
-        yield Problem("gpu", reason, "Choose a newer GPU.", candidates=[{"gpu": "l4-24gb"}])
-    elif version := FIRST_VERSION_FOR_SM.get(gpu.sm):
-        yield from needs_version(target, version, str(gpu))
-    else:
-        reason = f"TensorRT-LLM's support matrix does not list {gpu}"
-        yield Problem("gpu", reason, "Try a small model first.", severity="warning")
-
-
 def architecture_is_in_release(target: Target) -> Iterator[Problem]:
     yield from needs_version(target, support_for(target.shape).since, target.shape.architecture)
 
 
-def head_size_has_kernels(target: Target) -> Iterator[Problem]:
-    if target.shape.head_size not in HEAD_SIZES:
-        reason = f"attention has no kernel for head size {target.shape.head_size}"
-        yield Problem("source", reason, f"Choose a model whose head size is one of {HEAD_SIZES}.")
+def converter_implements_rope(shape: Shape) -> bool:
+    return not shape.rope_type or shape.rope_type in FIRST_VERSION_FOR_ROPE.get(family_of(shape), {})
 
 
 def rope_scaling_is_implemented(target: Target) -> Iterator[Problem]:
@@ -98,6 +58,7 @@ def rope_scaling_is_implemented(target: Target) -> Iterator[Problem]:
             "source",
             f"the {family_of(target.shape)} converter does not implement `{kind}` rope scaling",
             "Choose a variant of the model without it. Rewriting the setting would change the model's answers.",
+            candidates=[{"backend": None}],
         )
 
 

@@ -1,9 +1,10 @@
-"""Releases of NVIDIA's Triton image that can compile an engine.
+"""Releases of NVIDIA's Triton image with TensorRT-LLM. Each can compile an engine.
 
 The figures are from docs/introduction/compatibility.md in triton-inference-server/server at r26.08.
 The table is closed: earlier images lack the converters, and TensorRT-LLM 1.3 removed the engine builder.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 Version = tuple[int, int]
@@ -68,11 +69,9 @@ RELEASES = {
 }
 
 
-def by_distance(name: str) -> list[str]:
-    """All releases, the nearest to `name` first."""
-
+def nearest_release(name: str, offered: Iterable[str]) -> str:
     def months(release: str) -> int:
         year, month = release.split(".")
         return int(year) * 12 + int(month)
 
-    return sorted(RELEASES, key=lambda other: abs(months(other) - months(name)))
+    return min(offered, key=lambda other: abs(months(other) - months(name)))

@@ -4,16 +4,15 @@ from collections.abc import Iterator
 
 from trtbake.errors import Change, Problem
 from trtbake.recipe.gpus import GPUS
-from trtbake.toolchains.design import EngineDesign, Target
-from trtbake.toolchains.trtllm import memory
-from trtbake.toolchains.trtllm.parameters import attention_windows
+from trtbake.toolchains.design import EngineDesign, Limits, Target
+from trtbake.toolchains.nvidia.sizing import GIB, SAFETY, Sizing
 
 # With a sliding window the runtime works through a prompt in pieces of this many tokens.
 WINDOW_CHUNK_TOKENS = 256
 
 
 def _gib(size: int) -> str:
-    return f"{size / memory.GIB:.1f} GiB"
+    return f"{size / GIB:.1f} GiB"
 
 
 def _more_room(target: Target) -> list[Change]:
@@ -29,7 +28,8 @@ def _more_room(target: Target) -> list[Change]:
     ]
 
 
-def memory_suffices(target: Target, design: EngineDesign) -> Iterator[Problem]:
+def _memory_suffices(sizing: Sizing, design: EngineDesign) -> Iterator[Problem]:
+    target = sizing.target
     use, limits, settings = design.memory, design.limits, target.settings
     if use.weights + use.overhead >= use.capacity:
         yield Problem(
@@ -40,7 +40,7 @@ def memory_suffices(target: Target, design: EngineDesign) -> Iterator[Problem]:
             candidates=_more_room(target),
         )
     elif use.kv_cache_tokens < limits.max_seq_len:
-        shorter = memory.longest_sequence(target, limits.max_batch_size)
+        shorter = sizing.longest_sequence(limits.max_batch_size)
         asked = ("max_batch_size", "max_num_tokens", "kv_cache_fraction")
         lower: list[Change] = [{key: None} for key in asked if key in settings.model_fields_set]
         if shorter < limits.max_seq_len:
@@ -53,23 +53,22 @@ def memory_suffices(target: Target, design: EngineDesign) -> Iterator[Problem]:
             "Lower the limits, or make room.",
             candidates=[*lower, *_more_room(target)],
         )
-    elif use.kv_cache_tokens * memory.SAFETY < limits.max_seq_len:
+    elif use.kv_cache_tokens * SAFETY < limits.max_seq_len:
         reason = f"the cache is estimated at {use.kv_cache_tokens} tokens, which is barely one request"
         yield Problem("max_seq_len", reason, "Lower it if the engine fails to load.", severity="warning")
 
 
-def step_holds_the_batch(target: Target, design: EngineDesign) -> Iterator[Problem]:
-    limits = design.limits
+def _step_holds_the_batch(limits: Limits, *, windowed: bool) -> Iterator[Problem]:
     if limits.max_num_tokens < limits.max_batch_size:
         reason = f"a step of {limits.max_num_tokens} tokens can't serve {limits.max_batch_size} requests"
-    elif attention_windows(target, limits) and limits.max_num_tokens < min(WINDOW_CHUNK_TOKENS, limits.max_seq_len):
+    elif windowed and limits.max_num_tokens < min(WINDOW_CHUNK_TOKENS, limits.max_seq_len):
         reason = f"a model with a sliding window needs steps of {WINDOW_CHUNK_TOKENS} tokens or more"
     else:
         return
     yield Problem("max_num_tokens", reason, "Raise it.", candidates=[{"max_num_tokens": None}])
 
 
-def prompts_reach_the_limit(target: Target, design: EngineDesign) -> Iterator[Problem]:
+def _prompts_reach_the_limit(design: EngineDesign) -> Iterator[Problem]:
     if design.max_prompt_tokens < design.limits.max_seq_len - 1:
         yield Problem(
             "max_num_tokens",
@@ -79,4 +78,8 @@ def prompts_reach_the_limit(target: Target, design: EngineDesign) -> Iterator[Pr
         )
 
 
-RULES = (memory_suffices, step_holds_the_batch, prompts_reach_the_limit)
+def problems(sizing: Sizing, design: EngineDesign, *, windowed: bool) -> Iterator[Problem]:
+    """`windowed` says whether the cache is told of a sliding window."""
+    yield from _memory_suffices(sizing, design)
+    yield from _step_holds_the_batch(design.limits, windowed=windowed)
+    yield from _prompts_reach_the_limit(design)

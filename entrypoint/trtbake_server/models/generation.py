@@ -1,4 +1,4 @@
-"""What the CPU engine is asked for."""
+"""What an engine behind a Triton model of our own is asked for."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

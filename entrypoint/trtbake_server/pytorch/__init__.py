@@ -1,0 +1,1 @@
+"""Serve through TensorRT-LLM's PyTorch backend. Only `llm` knows of Triton."""

@@ -1,0 +1,141 @@
+"""Drive `tensorrt_llm.LLM`: load a checkpoint, and give each request's tokens as they come."""
+
+import asyncio
+import threading
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensorrt_llm import LLM, SamplingParams
+from tensorrt_llm.executor import RequestError
+from tensorrt_llm.sampling_params import GuidedDecodingParams
+
+from trtbake_server.models.generation import Generation
+from trtbake_server.pytorch.sampling import GUIDES, sampling_arguments, unwatched_stop_words
+
+WATCH_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Request:
+    generation: Generation
+    streaming: bool = True
+    with_scores: bool = False
+    # Its kind and its text.
+    guide: tuple[str, str] | None = None
+
+
+@dataclass(slots=True)
+class Piece:
+    """All that has gathered for a request since its last piece."""
+
+    tokens: list[int]
+    logprobs: list[float]
+    # Of the prompt.
+    cached_tokens: int
+    is_last: bool
+
+
+class Runner:
+    def __init__(self, arguments: Mapping[str, Any], on_failure: Callable[[str], None]) -> None:
+        """After a failure `LLM` serves nothing more, so `on_failure` should end the process."""
+        self._llm, self._on_failure, self._closing = LLM(**arguments), on_failure, threading.Event()
+        # Asked once here, so that a release which keeps this elsewhere fails to load instead of going unwatched.
+        self._failure()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _failure(self) -> str | None:
+        """`LLM` tells of a worker's error only with the next response, and then may hang while it shuts down."""
+        executor = self._llm._executor
+        if errors := list(executor._error_queue.queue):
+            return repr(errors[0])
+        return "it has shut itself down" if executor.is_shutdown() else None
+
+    def _watch(self) -> None:
+        while not self._closing.wait(WATCH_SECONDS):
+            if (failure := self._failure()) and not self._closing.is_set():
+                self._on_failure(failure)
+
+    @property
+    def end_token(self) -> int:
+        return int(self._llm.tokenizer.eos_token_id)
+
+    def close(self) -> None:
+        self._closing.set()
+        self._llm.shutdown()
+
+    def _parameters(self, request: Request) -> Any:
+        asked = request.generation
+        arguments = sampling_arguments(asked, with_scores=request.with_scores)
+        if request.guide:
+            kind, text = request.guide
+            if kind not in GUIDES or asked.end_id < 0:
+                raise ValueError(f"a guided request needs an end_id, and one of the types {', '.join(GUIDES)}")
+            arguments["guided_decoding"] = GuidedDecodingParams(**{GUIDES[kind]: text})
+        if not (longer := [list(word) for word in asked.bad_words if len(word) > 1]):
+            return SamplingParams(**arguments)
+        # Longer words are offered only as text, which `LLM` leaves unencoded where the request names its end token.
+        parameters = SamplingParams(**arguments, bad=[self._llm.tokenizer.decode(word) for word in longer])
+        parameters._bad_word_ids = longer
+        return parameters
+
+    async def generate(self, request: Request) -> AsyncGenerator[Piece, None]:
+        """A request that can't be served raises ValueError. Closing this ends the generation."""
+        asked = request.generation
+        parameters, stop_words = self._parameters(request), unwatched_stop_words(asked)
+        try:
+            # Its result can be awaited only if this is called in the running loop.
+            result = self._llm.generate_async(
+                list(asked.prompt), parameters, streaming=request.streaming or bool(stop_words)
+            )
+        except RequestError as error:
+            raise ValueError(str(error)) from None
+        has_news, sent = asyncio.Event(), 0
+        reading = asyncio.create_task(self._read(result, has_news))
+        try:
+            while True:
+                await has_news.wait()
+                has_news.clear()
+                if reading.done():
+                    reading.result()
+                piece = _new_piece(result, sent if request.streaming else 0, request, stop_words)
+                if piece.is_last or (piece.tokens and request.streaming):
+                    sent += len(piece.tokens)
+                    yield piece
+                if piece.is_last:
+                    return
+        finally:
+            if reading.cancel() and not result.finished:
+                result.abort()
+
+    async def _read(self, result: Any, has_news: asyncio.Event) -> None:
+        """Each step changes `result` in place. Those that came while others were served are all taken in one go."""
+        try:
+            async for _ in result:
+                has_news.set()
+        except RequestError as error:
+            raise ValueError(str(error)) from None
+        except Exception as error:
+            self._on_failure(repr(error))
+            raise
+        finally:
+            has_news.set()
+
+
+def _new_piece(result: Any, sent: int, request: Request, stop_words: Sequence[list[int]]) -> Piece:
+    output, is_last = result.outputs[0], result.finished
+    # The list holds the whole answer so far.
+    tokens = output.token_ids
+    end = len(tokens)
+    if stop_words and (stopped := _end_of_stop_word(tokens, sent, stop_words)):
+        end, is_last = stopped, True
+    elif is_last and end > sent and tokens[-1] == request.generation.end_id:
+        # NVIDIA's Triton model keeps the end token to itself.
+        end -= 1
+    logprobs = [output.logprobs[at][tokens[at]].logprob for at in range(sent, end)] if request.with_scores else []
+    return Piece(tokens[sent:end], logprobs, getattr(result, "cached_tokens", 0), is_last)
+
+
+def _end_of_stop_word(tokens: list[int], start: int, words: Sequence[list[int]]) -> int | None:
+    ends = range(start + 1, len(tokens) + 1)
+    return next((end for end in ends for word in words if tokens[max(end - len(word), 0) : end] == word), None)

@@ -1,0 +1,1 @@
+"""TensorRT-LLM's PyTorch backend, which loads a checkpoint instead of an engine."""

@@ -1,0 +1,119 @@
+"""The arguments of `LLM`, the steps of a build, and the values for the Triton models' placeholders."""
+
+import json
+from typing import Any
+
+from trtbake.compiler.executor import ENTRY_DIR, MODEL_DIR, Step
+from trtbake.compiler.workspace import PROGRAM
+from trtbake.toolchains.design import Limits, Target
+from trtbake.toolchains.nvidia.base import CALIBRATION_DIR, flags
+from trtbake.toolchains.nvidia.sizing import max_prompt_tokens
+from trtbake.toolchains.pytorch import formats, memory
+from trtbake.toolchains.pytorch.families import SUPPORT
+from trtbake_server.manifest import ROOT
+from trtbake_server.pytorch.arguments import BY_SM
+from trtbake_server.pytorch.kernels import KERNELS
+
+CHECKPOINT_DIR = f"{ENTRY_DIR}/engine"
+KERNELS_DIR = f"{ENTRY_DIR}/{KERNELS}"
+WARM_UP = "warm-up"
+# What no key of models.yaml sets, so `triton_parameters` may replace it.
+ADJUSTABLE = {"stream_interval": "1"}
+# What the plan sets, with the key of models.yaml that decides it where there is one.
+PLANNED: dict[str, str | None] = {
+    **dict.fromkeys(("engine_dir", "tokenizer_dir", "llm_arguments", "max_prompt_tokens", "vocabulary_size")),
+    "triton_max_batch_size": "max_batch_size",
+    "decoupled_mode": "streaming",
+    "kv_cache_free_gpu_mem_fraction": "kv_cache_fraction",
+}
+
+
+def _expert_kernels(target: Target) -> dict[int, str]:
+    """By compute capability, where the default lacks the format."""
+    if target.shape.architecture == formats.GPT_OSS:
+        return dict.fromkeys(formats.HOPPER, "TRITON") | dict.fromkeys(formats.BLACKWELL, "TRTLLM")
+    if target.shape.experts and formats.format_of(target) is formats.FP8_BLOCKS:
+        return dict.fromkeys(formats.BLACKWELL, "DEEPGEMM")
+    return {}
+
+
+def planned_arguments(target: Target, limits: Limits) -> dict[str, Any]:
+    """Every limit is passed, as the defaults are far too large. The image adds its paths and the cache's share."""
+    settings, shape = target.settings, target.shape
+    windows, chunked = memory.attention_windows(target, limits), memory.sizing(target).chunks_prompts
+    cache = {
+        "enable_block_reuse": SUPPORT[shape.architecture].reuses_cache and chunked and not windows,
+        "dtype": settings.kv_cache_dtype,
+        "max_attention_window": windows,
+        "mamba_ssm_cache_dtype": shape.state_dtype,
+    }
+    groups = settings.expert_parallel
+    arguments = {
+        "tensor_parallel_size": settings.tensor_parallel,
+        "pipeline_parallel_size": settings.pipeline_parallel,
+        "moe_tensor_parallel_size": settings.tensor_parallel // groups if shape.experts else None,
+        "moe_expert_parallel_size": groups if shape.experts else None,
+        "max_batch_size": limits.max_batch_size,
+        "max_seq_len": limits.max_seq_len,
+        "max_num_tokens": limits.max_num_tokens,
+        "enable_chunked_prefill": chunked,
+        "kv_cache_config": _stated(cache),
+        # The default sampler ignores the penalties, the seed and bad words, without a word.
+        "sampler_type": "TRTLLMSampler",
+        "guided_decoding_backend": "xgrammar",
+        "trust_remote_code": target.runs_remote_code,
+        BY_SM: {str(sm): {"moe_config": {"backend": name}} for sm, name in _expert_kernels(target).items()} or None,
+    }
+    return _stated(arguments)
+
+
+def _stated(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def prompt_limit(target: Target, limits: Limits) -> int:
+    return max_prompt_tokens(limits, chunked=memory.sizing(target).chunks_prompts)
+
+
+def _arguments_text(target: Target, limits: Limits) -> str:
+    return json.dumps(planned_arguments(target, limits), separators=(",", ":"))
+
+
+def steps(target: Target, limits: Limits) -> tuple[Step, ...]:
+    made, vocabulary = formats.made_format(target), target.shape.vocabulary
+    writing = flags(
+        model_dir=MODEL_DIR,
+        output_dir=CHECKPOINT_DIR,
+        dtype=formats.precision(target).dtype,
+        vocab_size=vocabulary,
+        modelopt_config=made and made.modelopt_config,
+        calib_dataset=made and CALIBRATION_DIR,
+    )
+    checkpoint = Step("quantize" if made else "copy", (*PROGRAM, "checkpoint", *writing), CHECKPOINT_DIR)
+    if not target.settings.warm_up:
+        return (checkpoint,)
+    warming = flags(
+        model_dir=CHECKPOINT_DIR,
+        tokenizer_dir=f"{ENTRY_DIR}/tokenizer",
+        output_dir=KERNELS_DIR,
+        arguments=_arguments_text(target, limits),
+        max_prompt_tokens=prompt_limit(target, limits),
+        vocab_size=vocabulary,
+    )
+    return checkpoint, Step(WARM_UP, (*PROGRAM, WARM_UP, *warming), KERNELS_DIR, writes_weights=False)
+
+
+def parameters(target: Target, limits: Limits) -> dict[str, str]:
+    settings = target.settings
+    return {
+        **ADJUSTABLE,
+        **settings.triton_parameters,
+        "engine_dir": f"{ROOT}/engine",
+        "tokenizer_dir": f"{ROOT}/tokenizer",
+        "llm_arguments": _arguments_text(target, limits),
+        "max_prompt_tokens": str(prompt_limit(target, limits)),
+        "vocabulary_size": str(target.shape.vocabulary),
+        "triton_max_batch_size": str(limits.max_batch_size),
+        "decoupled_mode": str(settings.streaming).lower(),
+        "kv_cache_free_gpu_mem_fraction": str(settings.kv_cache_fraction),
+    }
