@@ -12,6 +12,7 @@ RUN = pytest.StashKey[Run]()
 # A worker takes a whole file at a time. These take longest, so they go first and the short ones fill the end.
 LONGEST_FILES = (
     "test_shapes.py",
+    "test_pytorch.py",
     "test_compile.py",
     "test_podman.py",
     "test_report.py",

@@ -22,6 +22,8 @@ LOG_FLAGS = {
 # By default mpirun pins each rank to one core, although rank 0 serves every request, and it refuses more
 # ranks than cores.
 MPIRUN = ("mpirun", "--allow-run-as-root", "--bind-to", "none", "--oversubscribe")
+# Spawned workers reach their parent by TCP, and Open MPI passes over loopback even where there is nothing else.
+FOR_SPAWNING = {"OMPI_MCA_btl_tcp_if_include": "lo"}
 FOLLOWER_FLAGS = (
     "--model-control-mode=explicit",
     "--load-model=tensorrt_llm",

@@ -109,3 +109,22 @@ def standin_image(shared, new_project, standin, current_docker):
     project = new_project().write({"smollm2-standin": entry})
     current_docker.attach_gpus(gpu.H100)
     return shared.once("standin-image", partial(project.build, "smollm2-standin", DIRECTLY))
+
+
+@pytest.fixture(scope="session")
+def pytorch_image(shared, new_project, pushed_standin, registry, current_docker):
+    """Gives SmolLM2 on the PyTorch backend for so many H100s, verified, pushed and pulled. It attaches those GPUs."""
+
+    def build(gpus):
+        entry = {"source": SMOLLM2, "backend": "pytorch", "gpu": "h100", "base_image": pushed_standin("26.07")}
+        # Its three KV heads allow no tensor parallelism on two. A prompt of the full length takes several steps.
+        entry |= {"pipeline_parallel": gpus, "max_batch_size": 16, "max_seq_len": 1024, "max_num_tokens": 256}
+        project = new_project().write({"smollm2": entry}, registry=f"{registry}/pytorch-{gpus}")
+        current_docker("pull", reference := project.build("smollm2", "--push"))
+        return reference
+
+    def image(gpus=1):
+        current_docker.attach_gpus(*[gpu.H100] * gpus)
+        return shared.once(f"pytorch-image-{gpus}", partial(build, gpus))
+
+    return image

@@ -177,11 +177,6 @@ def test_the_probe_refuses_before_any_weights_are_downloaded(project, docker, st
     assert "model.safetensors" not in hub.downloads
 
 
-def derived(docker, base, name, script):
-    docker("build", "--quiet", "--tag", name, "-", input=f"FROM {base}\nRUN {script}")
-    return name
-
-
 @pytest.mark.parametrize(
     ("script", "message"),
     [
@@ -192,7 +187,7 @@ def derived(docker, base, name, script):
 )
 @pytest.mark.slow
 def test_a_base_that_cannot_build_engines(project, docker, standin, entry, script, message):
-    entry(base_image=derived(docker, standin(), "localhost/standin-broken", script))
+    entry(base_image=images.derived(docker, standin(), "localhost/standin-broken", script))
     assert message in project.run("build", "m", expect=2).stderr
 
 
@@ -200,7 +195,7 @@ def test_a_base_that_cannot_build_engines(project, docker, standin, entry, scrip
 def test_moved_converters_are_found_unreadable_help_only_warns_and_the_probe_runs_once(project, docker, standin, entry):
     tool = "/opt/venv-tritonserver/bin/trtllm-build"
     crash = f"printf '#!/bin/sh\\nexit 3' > {tool}"
-    base = derived(
+    base = images.derived(
         docker, standin(), "localhost/standin-odd", f"mv /app/examples/models/core/* /app/examples && {crash}"
     )
     entry({"standin_faults": {"rope": True}, "rope_scaling": {"type": "linear", "factor": 2.0}}, base_image=base)
@@ -265,9 +260,12 @@ def test_after_an_interruption_two_builds_at_once_finish_one_whole_engine(projec
 
 
 @pytest.mark.slow
-def test_the_local_executor_in_a_triton_container_under_a_user_without_a_name(project, docker, standin, entry):
+@pytest.mark.parametrize(("backend", "release"), [("auto", "25.08"), ("pytorch", "26.07")])
+def test_the_local_executor_in_a_triton_container_under_a_user_without_a_name(
+    project, docker, standin, entry, backend, release
+):
     """As on a cluster: trtbake itself runs in the base, with no Docker, and serves as local processes."""
-    entry(base_image=None, default_max_tokens=8)
+    entry(base_image=None, default_max_tokens=8, backend=backend, triton=release)
     context = project.folder / "context"
     project.run("render", "--context", context)
     home = project.folder / "home"
@@ -293,11 +291,11 @@ def test_the_local_executor_in_a_triton_container_under_a_user_without_a_name(pr
         "--user=4242:0",
         *mounts,
         *variables,
-        standin(),
+        standin(release),
         "bash",
         "-c",
         script,
     )
     assert "served as local processes" in done.stderr
-    assert "Running the build step ..." in done.stderr
+    assert f"Running the {'warm-up' if backend == 'pytorch' else 'build'} step ..." in done.stderr
     assert len(done.stdout.splitlines()) >= 2  # The base's banner, and the answer.

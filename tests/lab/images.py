@@ -1,10 +1,15 @@
-"""Look inside images."""
+"""Look inside images, and derive others from them."""
 
 import json
 import subprocess
 import tarfile
 import zlib
 from pathlib import Path
+
+
+def derived(docker, base, name, script):
+    docker("build", "--quiet", "--tag", name, "-", input=f"FROM {base}\nRUN {script}")
+    return name
 
 
 def read_file(docker, image, path):

@@ -45,7 +45,7 @@ def generate_over_grpc(served, prompt):
     return result.as_numpy("text_output").item().decode()
 
 
-def generate_from_inside(served, prompt):
+def generate_from_inside(served, prompt, **more):
     """For a container with no network, which can only be asked from within."""
     code = (
         "import sys, urllib.request as web; "
@@ -53,7 +53,8 @@ def generate_from_inside(served, prompt):
     )
 
     def answer():
-        status, output = served.container.exec_run(["python3", "-c", code, json.dumps(tutorial_request(prompt))])
+        body = json.dumps(tutorial_request(prompt) | more)
+        status, output = served.container.exec_run(["python3", "-c", code, body])
         return status == 0 and json.loads(output)["text_output"]
 
     return wait_for(answer, served.logs, 300)

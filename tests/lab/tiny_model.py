@@ -32,6 +32,8 @@ ARCHITECTURES = {
     "Qwen2ForCausalLM": {"model_type": "qwen2"},
     "GemmaForCausalLM": {"model_type": "gemma", "head_dim": 32},
     "Starcoder2ForCausalLM": {"model_type": "starcoder2"},
+    # Only its configuration is right. The stand-in reads no weights of an architecture that the CPU engine lacks.
+    "GptOssForCausalLM": {"model_type": "gpt_oss", "head_dim": 32, "num_local_experts": 4, "torch_dtype": None},
     "Gemma2ForCausalLM": {"model_type": "gemma2", "head_dim": 32, "sliding_window": 256},
 }
 # The first token after the special ones. It holds the whole of what a model `says`.

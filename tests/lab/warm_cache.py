@@ -21,8 +21,10 @@ def _kept():
     from trtbake.image.pack import daemon
     from trtbake.serve.bench import aiperf
     from trtbake.toolchains.cpu.toolchain import CpuToolchain
+    from trtbake.toolchains.pytorch.toolchain import PytorchToolchain
 
-    makers = {"libraries": (libraries, CpuToolchain.finish_libraries, aiperf.installed, seals), "bases": (daemon,)}
+    finishers = (CpuToolchain.finish_libraries, PytorchToolchain.finish_libraries)
+    makers = {"libraries": (libraries, *finishers, aiperf.installed, seals), "bases": (daemon,)}
     return {kind: tools.cached(kind, [*map(inspect.getsource, parts)], Path.mkdir) for kind, parts in makers.items()}
 
 

@@ -8,6 +8,7 @@ from lab.tiny_model import CONFIG, family
 from standin import flags
 from trtbake.model.architectures import ARCHITECTURES
 from trtbake.recipe.schema import QUANTIZATIONS
+from trtbake.toolchains.pytorch import families as pytorch_families
 from trtbake.toolchains.trtllm.families import SUPPORT
 from trtbake.toolchains.trtllm.methods import METHODS
 from trtbake.toolchains.trtllm.probe import unknown_arguments
@@ -74,7 +75,8 @@ def test_a_modelopt_export_is_known_by_its_second_file_and_is_not_calibrated():
 
 def test_the_toolchain_knows_every_quantization_and_architecture_that_an_entry_may_name():
     assert set(QUANTIZATIONS) == set(METHODS)
-    assert set(SUPPORT) == set(ARCHITECTURES)
+    assert set(SUPPORT) == {name for name, layout in ARCHITECTURES.items() if layout.laid_out}
+    assert {*SUPPORT, *pytorch_families.SUPPORT} == set(ARCHITECTURES)
 
 
 def accepted_steps(architecture, release):

@@ -6,7 +6,9 @@ import os
 import signal
 import sys
 import threading
-from contextlib import aclosing
+from collections.abc import Iterator
+from contextlib import aclosing, contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 import numpy
@@ -28,6 +30,18 @@ def _end_server(reason: str) -> None:
     os._exit(1)
 
 
+@contextmanager
+def _as_if_not_isolated() -> Iterator[None]:
+    """Triton starts Python isolated, and mpi4py would start the workers so too. They must follow PYTHONPATH."""
+    flags = sys.flags
+    values = {name: getattr(flags, name) for name in dir(flags) if not name.startswith("_")}
+    sys.flags = SimpleNamespace(**{**values, "isolated": 0, "ignore_environment": 0})  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        sys.flags = flags
+
+
 class Llm:
     """All but `initialize`, `execute` and `finalize` runs on one event loop. While that sends, tokens gather."""
 
@@ -47,7 +61,8 @@ class Llm:
             cache_fraction=float(parameters["kv_cache_free_gpu_mem_fraction"]),
             capability=visible_devices()[0].capability,
         )
-        self.runner = Runner({**complete, "stream_interval": int(parameters["stream_interval"])}, _end_server)
+        with _as_if_not_isolated():
+            self.runner = Runner({**complete, "stream_interval": int(parameters["stream_interval"])}, _end_server)
         # For each request that waits or runs: itself, and its sender.
         self.unfinished: dict[asyncio.Task[Any], tuple[Any, Any]] = {}
         self.loop = asyncio.new_event_loop()

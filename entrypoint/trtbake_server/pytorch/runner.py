@@ -14,6 +14,8 @@ from trtbake_server.models.generation import Generation
 from trtbake_server.pytorch.sampling import GUIDES, sampling_arguments, unwatched_stop_words
 
 WATCH_SECONDS = 0.25
+# For how long a sound engine may give no token, and the prompt tokens that add a second to that.
+SILENT_SECONDS, PROMPT_TOKENS_PER_SECOND = 30, 200
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,9 @@ class Runner:
     def __init__(self, arguments: Mapping[str, Any], on_failure: Callable[[str], None]) -> None:
         """After a failure `LLM` serves nothing more, so `on_failure` should end the process."""
         self._llm, self._on_failure, self._closing = LLM(**arguments), on_failure, threading.Event()
+        # The responses so far, and the tokens in the prompts of all unfinished requests.
+        self._responses = self._prompt_tokens = 0
+        self._trial: asyncio.Task[None] | None = None
         # Asked once here, so that a release which keeps this elsewhere fails to load instead of going unwatched.
         self._failure()
         threading.Thread(target=self._watch, daemon=True).start()
@@ -85,11 +90,10 @@ class Runner:
         parameters, stop_words = self._parameters(request), unwatched_stop_words(asked)
         try:
             # Its result can be awaited only if this is called in the running loop.
-            result = self._llm.generate_async(
-                list(asked.prompt), parameters, streaming=request.streaming or bool(stop_words)
-            )
+            result = self._llm.generate_async(list(asked.prompt), parameters, streaming=True)
         except RequestError as error:
             raise ValueError(str(error)) from None
+        self._prompt_tokens += len(asked.prompt)
         has_news, sent = asyncio.Event(), 0
         reading = asyncio.create_task(self._read(result, has_news))
         try:
@@ -98,13 +102,16 @@ class Runner:
                 has_news.clear()
                 if reading.done():
                     reading.result()
-                piece = _new_piece(result, sent if request.streaming else 0, request, stop_words)
+                if not (request.streaming or stop_words or result.finished):
+                    continue
+                piece = _new_piece(result, sent, request, stop_words)
                 if piece.is_last or (piece.tokens and request.streaming):
                     sent += len(piece.tokens)
                     yield piece
                 if piece.is_last:
                     return
         finally:
+            self._prompt_tokens -= len(asked.prompt)
             if reading.cancel() and not result.finished:
                 result.abort()
 
@@ -112,14 +119,27 @@ class Runner:
         """Each step changes `result` in place. Those that came while others were served are all taken in one go."""
         try:
             async for _ in result:
+                self._responses += 1
                 has_news.set()
         except RequestError as error:
+            if not self._trial or self._trial.done():
+                self._trial = asyncio.create_task(self._try_engine())
             raise ValueError(str(error)) from None
         except Exception as error:
             self._on_failure(repr(error))
             raise
         finally:
             has_news.set()
+
+    async def _try_engine(self) -> None:
+        """A failed step comes as an error of its requests. It may have ended the workers' loop, which nothing tells."""
+        parameters = SamplingParams(**sampling_arguments(Generation([0], 1), with_scores=False))
+        answer, responses = asyncio.ensure_future(self._llm.generate_async([0], parameters)), -1
+        while not answer.done() and responses != self._responses:
+            responses = self._responses
+            await asyncio.wait([answer], timeout=SILENT_SECONDS + self._prompt_tokens / PROMPT_TOKENS_PER_SECOND)
+        if failure := answer.exception() if answer.done() else "it has not answered since a request failed":
+            self._on_failure(str(failure))
 
 
 def _new_piece(result: Any, sent: int, request: Request, stop_words: Sequence[list[int]]) -> Piece:

@@ -132,6 +132,7 @@ _GEMMA3 = replace(
     query_key_norm=True,
     full_attention_every=6,
     pattern_keys=("sliding_window_pattern", "_sliding_window_pattern"),
+    scaling_stretches=False,
 )
 _BIASED = Architecture(gated_mlp=False, norm_bias=True, qkv_bias=True, output_bias=True, mlp_bias=True)
 _GPT = replace(_BIASED, names=_GPT_NAMES, learned_positions=True, tied_by_default=True)
@@ -226,9 +227,7 @@ _PYTORCH_ONLY = {
     "Llama4ForConditionalGeneration": replace(
         _NEWER, spelling="llama4", vision="llama4", bias_keys=(), defaults=defaults.LLAMA4_TEXT
     ),
-    "Gemma3ForConditionalGeneration": replace(
-        _GEMMA3, laid_out=False, vision="siglip", scaling_stretches=False, defaults=defaults.GEMMA3_TEXT
-    ),
+    "Gemma3ForConditionalGeneration": replace(_GEMMA3, laid_out=False, vision="siglip", defaults=defaults.GEMMA3_TEXT),
     "Mistral3ForConditionalGeneration": Architecture(
         laid_out=False, vision="pixtral", text_model_type="mistral", defaults=defaults.MISTRAL_TEXT
     ),

@@ -25,13 +25,17 @@ pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
 QUESTION = [{"role": "user", "content": "Say hi 👋 in Chinese: 你好"}]
 PROMPT = "The capital of Denmark is"
 ANSWERS = scenarios.RECORDED["smollm2"]
-with_smollm2 = pytest.mark.parametrize("server", ["cpu", 1], indirect=True)
+PYTORCH = ["pytorch on 1", pytest.param("pytorch on 2", marks=pytest.mark.slow)]
+with_smollm2 = pytest.mark.parametrize("server", ["cpu", 1, *PYTORCH], indirect=True)
 
 
-@pytest.fixture(scope="module", params=["cpu", 1, 2])
+@pytest.fixture(scope="module", params=["cpu", 1, *PYTORCH, 2])
 def server(request, current_docker, pair_image):
+    """A number stands for an engine of so many ranks."""
     kind, options = request.param, {"gpus": request.param != "cpu", **HARDENED}
-    if kind == 2:
+    if str(kind).startswith("pytorch"):
+        image, options["shm_size"] = request.getfixturevalue("pytorch_image")(int(kind[-1])), "1g"
+    elif kind == 2:
         image, options["shm_size"] = pair_image(), "1g"
     else:
         image = request.getfixturevalue("cpu_image" if kind == "cpu" else "standin_image")
@@ -77,7 +81,8 @@ def test_the_openai_client_gets_the_same_answer_streamed_or_not(server):
     assert last.usage.model_dump(exclude=may_differ) == whole.usage.model_dump(exclude=may_differ)
     # The second request finds the prompt's first block cached, where the engine reuses blocks of that size.
     cached = [usage.prompt_tokens_details.cached_tokens for usage in (whole.usage, last.usage)]
-    assert cached == [0, 32 if server.kind == 1 else 0]
+    reused = {"cpu": 0, 1: 32, 2: 0}.get(server.kind, whole.usage.prompt_tokens - 1)
+    assert cached == [0, reused]
 
 
 def test_tritonclient_and_the_gateway_agree(server):
@@ -132,7 +137,8 @@ def test_management_is_closed_and_metadata_is_open(server):
 
 def test_every_rank_runs_and_may_use_every_core(server):
     ranks = ranks_of(server.served)
-    assert len(ranks) == (1 if server.kind == "cpu" else server.kind)
+    assert len(ranks) == (2 if server.kind == 2 else 1)
+    assert server.served.logs().count("stand-in: worker") == {"pytorch on 1": 1, "pytorch on 2": 2}.get(server.kind, 0)
     assert {*ranks[0].cpu_affinity()} == os.sched_getaffinity(0)
     assert ("== Stand-in for the Triton image" in server.served.logs()) == (server.kind != "cpu")
 

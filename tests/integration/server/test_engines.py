@@ -1,4 +1,4 @@
-"""The `tensorrt_llm` model of the CPU image and of the stand-in, asked with tensors and through the gateway."""
+"""The `tensorrt_llm` model of each toolchain, asked with tensors and through the gateway."""
 
 import json
 from contextlib import contextmanager
@@ -68,7 +68,13 @@ def gpu(current_docker, standin_image):
         yield engine
 
 
-@pytest.fixture(params=["cpu", "gpu"])
+@pytest.fixture(scope="module")
+def pytorch(current_docker, pytorch_image):
+    with engine_of(current_docker, pytorch_image(), gpus=True) as engine:
+        yield engine
+
+
+@pytest.fixture(params=["cpu", "gpu", "pytorch"])
 def engine(request):
     return request.getfixturevalue(request.param)
 
@@ -148,6 +154,38 @@ def test_the_stop_input_ends_a_generation_in_good_order(engine):
 def test_a_repeated_prompt_comes_from_the_cache(gpu):
     asked = Generation(list(range(100, 170)), 1, settings=STREAMED)
     assert [gpu.step(asked).cached_tokens for _ in range(2)] == [0, 64]
+
+
+def test_the_pytorch_backend_counts_cached_tokens_one_by_one(pytorch):
+    asked = Generation(list(range(200, 270)), 1, settings=STREAMED)
+    assert [pytorch.step(asked).cached_tokens for _ in range(2)] == [0, 69]
+
+
+def test_the_pytorch_backend_keeps_a_stop_token_and_drops_the_end_token(pytorch):
+    prompt = RECORDED["text"]["prompt"]
+    first, second, third = pytorch.step(Generation(prompt, 3, settings=STREAMED)).tokens
+    assert len({first, second, third}) == 3
+    for streaming in (True, False):
+        for end_id, stops, expected in ((third, [], [first, second]), (0, [second], [first, second])):
+            asked = Generation(prompt, 9, stops, settings={"streaming": streaming, "end_id": end_id})
+            assert pytorch.step(asked).tokens == expected
+        # `LLM` itself would pass over it here.
+        asked = Generation(prompt, 9, [second], settings={"streaming": streaming, "end_id": -1})
+        assert pytorch.step(asked).tokens == [first, second]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"guided_decoding_guide_type": "json_schema", "guided_decoding_guide": '{"type": "str"}'}, "Unsupported type"),
+        ({"runtime_top_p": 2}, "top_p"),
+        ({"repetition_penalty": -1}, "penalty"),
+    ],
+)
+def test_a_bad_request_fails_alone_on_the_pytorch_backend(pytorch, settings, message):
+    bystander = pytorch.begin(Generation([1], 24, settings=STREAMED))
+    assert message in pytorch.finish(pytorch.begin(Generation([1], 9, settings={"end_id": 2, **settings}))).failure
+    assert len(pytorch.finish(bystander).take().tokens) == 24
 
 
 def test_a_bad_guide_fails_every_running_request_of_the_stand_in(gpu):

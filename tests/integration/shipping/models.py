@@ -23,10 +23,11 @@ GEMMA = {"source": "google/gemma-2-2b-it", "gpu": "h100", "tensor_parallel": 2, 
 
 def _entries():
     catalogue = YAML(typ="safe").load(CHECKOUT / "models.yaml")
-    return {name: catalogue["defaults"] | entry for name, entry in (catalogue["models"] | {"gemma": GEMMA}).items()}
+    models = {name: entry for name, entry in catalogue["models"].items() if "backend" not in entry}
+    return {name: catalogue["defaults"] | entry for name, entry in (models | {"gemma": GEMMA}).items()}
 
 
-# Those of the repository's models.yaml, and a Gemma.
+# The engines of the repository's models.yaml, and a Gemma.
 ENTRIES = _entries()
 
 

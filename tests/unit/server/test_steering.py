@@ -13,10 +13,10 @@ from tokenizers import Tokenizer
 from lab.tiny_model import CONFIG, tiny_model
 from trtbake.compiler.cpu_convert import convert
 from trtbake_server.cpu.engine import CpuGenerator
-from trtbake_server.models.generation import Generation
 from trtbake_server.cpu.guide import GrammarGuide, grammar_of
 from trtbake_server.cpu.scores import Scores
 from trtbake_server.cpu.steering import Steering
+from trtbake_server.models.generation import Generation
 
 PROMPT, SIZE, END = [40, 41, 42, 40], CONFIG["vocab_size"], CONFIG["eos_token_id"]
 

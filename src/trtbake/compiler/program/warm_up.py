@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from trtbake_server.pytorch import kernels
-from trtbake_server.triton import MPIRUN
+from trtbake_server.triton import FOR_SPAWNING, MPIRUN
 
 # In the place of the kernels, with the reason.
 NOT_KEPT = "not-kept.txt"
@@ -33,7 +33,7 @@ def main(words: Sequence[str]) -> int:
     parser.add_argument("--cache_fraction", type=float, required=True)
     arguments = parser.parse_args(words)
     job, kept = json.dumps(vars(arguments), default=lambda path: str(path.absolute())), arguments.output_dir.absolute()
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([sys.path[0], os.environ["PYTHONPATH"]])}
+    environment = {**os.environ, **FOR_SPAWNING, "PYTHONPATH": os.pathsep.join([sys.path[0], os.environ["PYTHONPATH"]])}
     with tempfile.TemporaryDirectory() as folder:
         first, second = Path(folder, "first"), Path(folder, "second")
         if status := _exercise(job, kernels.empty_caches(first, environment)):

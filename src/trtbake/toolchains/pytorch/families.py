@@ -14,6 +14,8 @@ class Support:
     quantizations: tuple[str, ...] = ()
     has_pipeline_parallelism: bool = True
     reuses_cache: bool = True
+    # The others have a sliding window only if the cache is told of it.
+    applies_windows: bool = False
     # Where its code allows only some values of `tensor_parallel`.
     tensor_sizes: tuple[int, ...] | None = None
 
@@ -37,7 +39,7 @@ SUPPORT = {
     "Glm4MoeForCausalLM": Support(),
     "DeepseekV3ForCausalLM": Support(),
     "DeepseekV32ForCausalLM": Support(),
-    "GptOssForCausalLM": Support(has_pipeline_parallelism=False),
+    "GptOssForCausalLM": Support(has_pipeline_parallelism=False, applies_windows=True),
     # Models with a recurrent state fail to load with reuse.
     "Qwen3NextForCausalLM": Support(reuses_cache=False),
     "NemotronHForCausalLM": Support(reuses_cache=False, tensor_sizes=(1, 2, 4, 8)),

@@ -8,6 +8,7 @@ from trtbake.toolchains.design import Limits, Memory, Target
 from trtbake.toolchains.nvidia.rules import HEAD_SIZES_WITHOUT_PAGED_CONTEXT
 from trtbake.toolchains.nvidia.sizing import BLOCK_TOKENS, GIB, NCCL_BYTES, Sizing, decoder_bytes
 from trtbake.toolchains.pytorch import formats
+from trtbake.toolchains.pytorch.families import SUPPORT
 
 # The CUDA contexts of a worker and of Triton, the kernels that are loaded, workspaces and CUDA graphs.
 OVERHEAD_BYTES = 3 * GIB
@@ -77,15 +78,16 @@ def checkpoint_files(target: Target) -> list[int]:
 
 
 def attention_windows(target: Target, limits: Limits) -> list[int] | None:
-    """Each layer's window, where telling the cache of them makes it hold longer sequences.
+    """Each layer's window, for the cache.
 
-    The model applies its windows either way. The cache gives each size of window an equal share of its memory, so it
-    gains only where fewer than half of the layers see the whole context.
+    It gives each size of window an equal share of its memory. So it holds longer sequences only where fewer than half
+    of the layers see the whole context, and a model that does not depend on it is better off without.
     """
     longest = limits.max_seq_len
     windows = [min(layer.window or longest, longest) for layer in target.shape.stack]
-    has_both = all(len({layer.window for layer in stage}) == 2 for stage in _stages(target))
-    return windows if has_both and 0 < 2 * windows.count(longest) < len(windows) else None
+    unlimited = windows.count(longest) / len(windows)
+    is_needless = unlimited == 1 or (unlimited >= 1 / 2 and SUPPORT[target.shape.architecture].applies_windows)
+    return None if is_needless else windows
 
 
 def _cache_tokens(target: Target, limits: Limits, cache_bytes: int) -> tuple[int, float]:
@@ -100,7 +102,7 @@ def _cache_tokens(target: Target, limits: Limits, cache_bytes: int) -> tuple[int
         elements = (sum(layer.cache_elements for layer in filter(counts, stage)) for stage in _stages(target))
         return max(*elements, 1) * element_bytes
 
-    if not (windows := attention_windows(target, limits)):
+    if len(windows := {*(attention_windows(target, limits) or ())}) < 2:
         return int(cache_bytes / (cost := per_token(windowed=None))), cost
     cost, in_windows = 2 * per_token(windowed=False), int(cache_bytes / (2 * per_token(windowed=True)))
     # While a prompt is read, a layer holds a step's tokens besides its window.

@@ -12,6 +12,8 @@ from trtbake_server.pytorch import sampling
 from trtbake_server.pytorch.arguments import llm_arguments
 
 ANOTHER_RELEASE = "Choose another `triton` release, and please report this."
+# Model types whose config.json it reads without transformers.
+READ_BY_THE_BACKEND = ("deepseek_v32",)
 
 
 def argument_names(target: Target, design: EngineDesign) -> Iterator[str]:
@@ -36,7 +38,7 @@ def probe(target: Target, design: EngineDesign, workspace: Workspace, libraries:
     if (architecture := target.shape.architecture) not in offered["architectures"]:
         raise Refused(f"the base image's PyTorch backend has no model for {architecture}", ANOTHER_RELEASE)
     if base.lacks_own_code(target):
-        base.require_model_type(target, offered["model_types"])
+        base.require_model_type(target, [*offered["model_types"], *READ_BY_THE_BACKEND])
     if (made := formats.made_format(target)) and made.modelopt_config not in _modelopt_configs(workspace):
         raise Refused(f"the base image's ModelOpt has no {made.modelopt_config}", ANOTHER_RELEASE)
 

@@ -24,6 +24,7 @@ from trtbake.toolchains.pytorch.families import SUPPORT, implements_rope
 from trtbake.toolchains.templates import OWN_ENSEMBLE
 from trtbake_server.manifest import ServerRecord
 from trtbake_server.pytorch.kernels import KERNELS
+from trtbake_server.triton import FOR_SPAWNING
 
 PACKAGE = assets.SERVER_PACKAGE / "pytorch"
 REQUIREMENTS = PACKAGE / "requirements.txt"
@@ -45,6 +46,7 @@ class PytorchToolchain:
         environment={
             "TRTBAKE_MODEL_PATH": f"{{root}}/entrypoint:{{root}}/lib/{NEWER}",
             "PYTHONPATH": f"{{root}}/lib/{NEWER}",
+            **FOR_SPAWNING,
         },
         base_entrypoint=base.ENTRYPOINT,
         spawns_workers=True,

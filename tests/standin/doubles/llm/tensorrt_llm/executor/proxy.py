@@ -6,10 +6,10 @@ import socket
 import sys
 import tempfile
 import threading
-from collections import deque
 from concurrent.futures import wait
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from queue import Queue
 
 from mpi4py import MPI
 from mpi4py.futures import MPIPoolExecutor
@@ -21,7 +21,7 @@ from tensorrt_llm.executor.worker import worker_main
 class GenerationExecutorProxy:
     def __init__(self, args, tokenizer, world_size):
         self.doing_shutdown, self._tokenizer, self._numbers = False, tokenizer, itertools.count(2)
-        self._results, self._errors, self._sending = {}, deque(), threading.Lock()
+        self._results, self._error_queue, self._sending = {}, Queue(), threading.Lock()
         if "OMPI_COMM_WORLD_SIZE" not in os.environ:
             # So it goes in NVIDIA's image. Debian's Open MPI would start a daemon and spawn through that.
             raise MPI.Exception(MPI.ERR_SPAWN)
@@ -38,7 +38,7 @@ class GenerationExecutorProxy:
             self._pool.shutdown()
             raise RuntimeError("Executor worker returned error") from error
         for future in self._futures:
-            future.add_done_callback(lambda done: done.exception() and self._errors.append(done.exception()))
+            future.add_done_callback(lambda done: done.exception() and self._error_queue.put(done.exception()))
         self._dispatcher = threading.Thread(target=self._dispatch, daemon=True)
         self._dispatcher.start()
         # mpi4py joins its threads at exit, before atexit's functions run.
@@ -69,8 +69,8 @@ class GenerationExecutorProxy:
                 raise RequestError(str(error))
             self.shutdown()
             raise error
-        if self._errors:
-            error = self._errors.popleft()
+        if not self._error_queue.empty():
+            error = self._error_queue.get()
             self.shutdown()
             raise error
 
