@@ -26,8 +26,12 @@ async def bare_grpc(server: Server) -> AsyncIterator[Ask]:
         for name, values in inputs.items():
             request.inputs.add(name=name, datatype="INT32", shape=[1, len(values)])
             request.raw_input_contents.append(struct.pack(f"<{len(values)}i", *values))
+        request.outputs.add(name="output_ids")
+        request.inputs.add(name="streaming", datatype="BOOL", shape=[1, 1])
+        request.raw_input_contents.append(b"\1")
         replies = stub.ModelStreamInfer([request])
-        return [int.from_bytes(r.infer_response.raw_output_contents[0], "little") - FIRST_WORD async for r in replies]
+        content = b"".join([reply.infer_response.raw_output_contents[0] async for reply in replies])
+        return [token - FIRST_WORD for (token,) in struct.iter_unpack("<i", content)]
 
     async with grpc.aio.insecure_channel(f"127.0.0.1:{server.ports['grpc']}") as channel:
         stub = service_pb2_grpc.GRPCInferenceServiceStub(channel)

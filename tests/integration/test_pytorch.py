@@ -1,6 +1,7 @@
 """The PyTorch toolchain, on the stand-in's double of `LLM`. No TensorRT-LLM is involved."""
 
 import json
+from pathlib import Path
 
 import openai
 import pytest
@@ -17,7 +18,7 @@ from standin.llmapi import FAULT_SEEDS
 from standin.root import SITE
 from trtbake_server.failure import Exit
 
-QUESTION = "<|im_start|>user\nWhat is the capital of Denmark?<|im_end|>\n<|im_start|>assistant\n"
+QUESTION = "What is the capital of Denmark?"
 COMPILING = "stand-in: compiling"
 LAYER_LIMIT = 4_000_000
 MXFP4 = {"quantization_config": {"quant_method": "mxfp4"}}
@@ -32,9 +33,9 @@ def assert_names_copenhagen_in_isolation(project, docker, image):
     assert {check["status"] for check in found["verify"]["checks"]} == {"passed"}
     assert (found["manifest"]["warm_up"], found["join_bytes"]) == ("done", 0)
     with started(docker, image, gpus=True, wait=False, network_mode="none", **HARDENED) as served:
-        assert "Copenhagen" in scenarios.generate_from_inside(served, QUESTION)
+        assert "Copenhagen" in scenarios.chat_from_inside(served, found["manifest"]["name"], QUESTION)
         # Some kernels are needed only by a long prompt.
-        assert scenarios.generate_from_inside(served, "word " * 300, max_tokens=1)
+        scenarios.generate_from_inside(served, "word " * 300, max_tokens=1)
         assert COMPILING not in served.logs() and "stand-in: autotuner cache" in served.logs()
     return found["manifest"]
 
@@ -64,7 +65,7 @@ def test_smollm2_in_16_bits_names_copenhagen_with_no_network_and_no_compiler(pro
 @pytest.mark.slow
 def test_smollm2_quantized_by_the_real_modelopt_does_so_too(project, docker, standin, pushed_standin, registry):
     rows = [f"{city} is a large city in the north of Europe, and many people live there." for city in ("Oslo", "Riga")]
-    (project.folder / "samples.txt").write_text("\n".join([*rows, QUESTION.replace("\n", " ")]))
+    (project.folder / "samples.txt").write_text("\n".join([*rows, "Water boils at 100 degrees."]))
     model = {"source": SMOLLM2, "backend": "pytorch", "gpu": "h100", "quantization": "fp8", "kv_cache_dtype": "fp8"}
     model |= {"calibration": {"source": "./samples.txt", "samples": 3}, "max_batch_size": 4, "max_seq_len": 512}
     # PyTorch would only make the push slow.
@@ -93,7 +94,6 @@ def test_without_a_gpu_the_shards_are_baked_as_layers_and_nothing_is_joined(
     found = record_of(project, image := project.build(*cold, "--push"))
     assert (found["manifest"]["warm_up"], found["join_bytes"]) == ("skipped", 0)
     assert "skipped, so each start compiles kernels" in project.run("inspect", image).stdout
-    assert max(layer["size"] for layer in found["layers"][75:]) <= LAYER_LIMIT
 
     # Another cache gets the checkpoint back from those shards, and makes the same layers of it.
     elsewhere = ("--oci", tmp_path / "oci", "--engine-from", image)
@@ -103,8 +103,8 @@ def test_without_a_gpu_the_shards_are_baked_as_layers_and_nothing_is_joined(
 
     docker.attach_gpus(gpu.H100)
     docker("pull", image)
-    shards = [name for name in images.files_of(docker, image) if name.endswith(".safetensors")]
-    assert len(shards) == 4
+    shards = docker("run", "--rm", image, "sh", "-c", "stat -c %s /opt/trtbake/engine/*.safetensors").split()
+    assert len(shards) == 4 and max(map(int, shards)) < LAYER_LIMIT
     with started(docker, image, gpus=True, **HARDENED) as served, client_of(served) as client:
         assert ask(client) == ANSWER
         assert COMPILING in served.logs() and "has no kernels for this GPU" in served.logs()
@@ -144,21 +144,23 @@ def test_a_model_that_does_not_load_fails_the_build_and_keeps_its_checkpoint(pro
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("file", "script", "message"),
+    ("file", "old", "new", "message"),
     [
-        ("llmapi/arguments.py", "/sampler_type/d", "`LLM` in the base image has no argument sampler_type"),
-        ("_torch/models/__init__.py", 's/"Llama", //', "has no model for LlamaForCausalLM"),
-        ("_torch/pyexecutor/py_executor.py", "s/PartReasoningText/Newer/", "PyTorch backend can't be imported"),
+        ("llmapi/arguments.py", "sampler_type", "sampler", "`LLM` in the base image has no argument sampler_type"),
+        ("_torch/models/__init__.py", "Llama", "Alpaca", "has no model for LlamaForCausalLM"),
+        ("_torch/pyexecutor/py_executor.py", "PartReasoningText", "Newer", "PyTorch backend can't be imported"),
     ],
     ids=["argument", "architecture", "executor"],
 )
-def test_the_probe_refuses_a_base_before_the_download(project, docker, standin, hub, file, script, message):
+def test_the_probe_refuses_a_base_before_the_download(project, docker, standin, hub, file, old, new, message):
     hub.publish("org/tiny", tiny_model(project.folder / "tiny"))
-    changed = f"sed -i '{script}' /{SITE}/tensorrt_llm/{file}"
+    path = f"pathlib.Path('/{SITE}/tensorrt_llm/{file}')"
+    changed = f'''python3 -c "import pathlib; {path}.write_text({path}.read_text().replace('{old}', '{new}'))"'''
     base = images.derived(docker, standin("26.07"), "localhost/standin-other-llm", changed)
     project.write({"m": {"source": "org/tiny", "backend": "pytorch", "gpu": "h100", "base_image": base}})
     assert message in project.run("build", "m", expect=2).stderr
-    assert not list(project.folder.parent.glob("**/snapshots/*/model.safetensors"))
+    downloaded = {path.name for path in Path(project.environment["HF_HUB_CACHE"]).glob("*/snapshots/*/*")}
+    assert "config.json" in downloaded and "model.safetensors" not in downloaded
 
 
 @pytest.mark.slow

@@ -12,6 +12,7 @@ from trtbake.model.model import model_from
 from trtbake.model.snapshot import PinnedFile, Snapshot
 from trtbake.plan.planner import make_plans
 from trtbake.recipe import catalogue
+from trtbake_server.pytorch.arguments import llm_arguments
 
 USUAL_FILES = ("config.json", "model.safetensors", "tokenizer.json")
 
@@ -77,6 +78,14 @@ def plan_of(documents, **settings):
 
 def errors_of(plan):
     return [problem for problem in plan.problems if problem.severity == "error"]
+
+
+def llm_arguments_of(plan, sm=None):
+    """What `LLM` gets when the plan's image starts on a GPU of that capability."""
+    values, capability = plan.accepted.triton_parameters, divmod(sm or plan.target.gpu.sm, 10)
+    paths = {"model": values["engine_dir"], "tokenizer": values["tokenizer_dir"]}
+    share = float(values["kv_cache_free_gpu_mem_fraction"])
+    return llm_arguments(json.loads(values["llm_arguments"]), **paths, cache_fraction=share, capability=capability)
 
 
 def flags_of(command):

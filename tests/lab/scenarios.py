@@ -45,16 +45,23 @@ def generate_over_grpc(served, prompt):
     return result.as_numpy("text_output").item().decode()
 
 
-def generate_from_inside(served, prompt, **more):
-    """For a container with no network, which can only be asked from within."""
-    code = (
-        "import sys, urllib.request as web; "
-        "print(web.urlopen('http://127.0.0.1:8000/v2/models/ensemble/generate', sys.argv[1].encode()).read().decode())"
-    )
+def _post_from_inside(served, url, body):
+    """For a container with no network, which can only be asked from within. It waits until the server answers."""
+    code = "import sys, urllib.request as web; print(web.urlopen(sys.argv[1], sys.argv[2].encode()).read().decode())"
 
     def answer():
-        body = json.dumps(tutorial_request(prompt) | more)
-        status, output = served.container.exec_run(["python3", "-c", code, body])
-        return status == 0 and json.loads(output)["text_output"]
+        status, output = served.container.exec_run(["python3", "-c", code, url, json.dumps(body)])
+        return status == 0 and json.loads(output)
 
     return wait_for(answer, served.logs, 300)
+
+
+def generate_from_inside(served, prompt, **more):
+    url = "http://127.0.0.1:8000/v2/models/ensemble/generate"
+    return _post_from_inside(served, url, tutorial_request(prompt) | more)["text_output"]
+
+
+def chat_from_inside(served, model, question):
+    body = {"model": model, "messages": [{"role": "user", "content": question}], "temperature": 0, "max_tokens": 24}
+    reply = _post_from_inside(served, "http://127.0.0.1:9000/v1/chat/completions", body)
+    return reply["choices"][0]["message"]["content"]

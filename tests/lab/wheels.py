@@ -7,7 +7,8 @@ from trtbake import assets
 
 
 def wheels():
-    lists = [package / "requirements.txt" for package in (assets.PACKAGE, assets.SERVER_PACKAGE)]
+    packages = (assets.PACKAGE, assets.SERVER_PACKAGE, assets.SERVER_PACKAGE / "pytorch")
+    lists = [package / "requirements.txt" for package in packages]
 
     def download(folder):
         python = tools.conda_forge("python=3.12", "pip") / "bin/python3"

@@ -1,6 +1,7 @@
 """The `tensorrt_llm` model of a PyTorch image: TensorRT-LLM's core tensors in front of its `LLM`."""
 
 import asyncio
+import gc
 import json
 import os
 import signal
@@ -66,28 +67,32 @@ class Llm:
         # For each request that waits or runs: itself, and its sender.
         self.unfinished: dict[asyncio.Task[Any], tuple[Any, Any]] = {}
         self.loop = asyncio.new_event_loop()
-        self.watching = self.loop.create_task(self._end_cancelled())
-        threading.Thread(target=self.loop.run_forever, daemon=True).start()
+        self.is_ending = threading.Event()
+        self.thread = threading.Thread(target=self.loop.run_until_complete, args=[self._serve()], daemon=True)
+        self.thread.start()
 
     def execute(self, requests: list[Any]) -> None:
         for request in requests:
             self.loop.call_soon_threadsafe(self._accept, request, request.get_response_sender())
 
     def finalize(self) -> None:
-        asyncio.run_coroutine_threadsafe(self._end_all(), self.loop).result()
+        self.is_ending.set()
+        self.thread.join()
+        self.loop.close()
         self.runner.close()
+        # Triton's objects live in its shared memory. Freeing one after this would crash, and MPI would report that.
+        gc.collect()
 
-    async def _end_all(self) -> None:
-        for task in (tasks := [self.watching, *self.unfinished]):
-            task.cancel()
-        await asyncio.wait(tasks)
-
-    async def _end_cancelled(self) -> None:
-        while True:
+    async def _serve(self) -> None:
+        while not self.is_ending.is_set():
             await asyncio.sleep(CANCELLATION_SECONDS)
             for task, (_, sender) in self.unfinished.items():
                 if sender.is_cancelled():
                     task.cancel()
+        if others := asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in others:
+                task.cancel()
+            await asyncio.wait(others)
 
     def _accept(self, request: Any, sender: Any) -> None:
         if tensors.scalar(request, "stop"):

@@ -24,6 +24,22 @@ TWO = replace(IDLE, devices=[*IDLE.devices] * 2, free_bytes=[*IDLE.free_bytes] *
 A100 = GpuRecord("a100-sxm-80gb", [8, 0], 108, 81920)
 
 
+def test_a_checkpoint_is_refused_only_by_a_gpu_that_has_no_kernels_for_it(caplog):
+    def enforce(runs_on, capability=(9, 0)):
+        card = replace(IDLE.devices[0], capability=capability, sm_count=78)
+        host = replace(HOST, driver=replace(IDLE, devices=[card]), tensorrt="11.0")
+        checks.enforce(replace(MANIFEST, gpu=GpuRecord("b200-sxm-180gb", [10, 0], 148, 183359, runs_on)), host)
+
+    enforce([90, 100])
+    enforce([90, 100], (10, 0))
+    assert caplog.messages == []
+    with pytest.raises(Failure, match="which runs on sm_100, sm_120"):
+        enforce([100, 120])
+    # Nothing is known of a later one.
+    enforce([100, 120], (13, 0))
+    assert "has no kernels" in caplog.text
+
+
 def test_a_matching_host_passes_without_a_word(caplog):
     checks.enforce(MANIFEST, HOST, strict=True)
     checks.enforce(replace(MANIFEST, versions={"tensorrt": "10.11.0.33.post1"}), HOST)

@@ -60,7 +60,7 @@ def experts_divide_over_ranks(target: Target) -> Iterator[Problem]:
 
 def slices_hold_whole_groups(target: Target) -> Iterator[Problem]:
     shape, ranks = target.shape, target.settings.tensor_parallel
-    if not (weights := formats.format_of(target)):
+    if not (weights := formats.format_of(target)) or ranks not in _tensor_sizes(target):
         return
     # A model with latent attention chooses a split for its other matrices by itself.
     widths = {"expert": (shape.intermediate, max(ranks // target.settings.expert_parallel, 1))} if shape.experts else {}
