@@ -5,11 +5,28 @@ import time
 
 import pytest
 
+from lab.daemon import Daemon
 from trtbake.diagnostics import report
 from trtbake.diagnostics.journal import journal, logs_folder
 from trtbake.failures import record_failure
+from trtbake_server.driver import NoDriver, visible_devices
 
 STARTED = time.time()
+
+
+@pytest.fixture(scope="module")
+def devices():
+    if not os.environ.get("TRTBAKE_TEST_GPU"):
+        pytest.skip("these pull NVIDIA's image and need a GPU; run them with tests/gpu/run")
+    try:
+        return visible_devices()
+    except NoDriver as error:
+        pytest.skip(f"there is no GPU here: {error}")
+
+
+@pytest.fixture(scope="module")
+def docker(tmp_path_factory):
+    return Daemon({}, tmp_path_factory.mktemp("docker"))
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

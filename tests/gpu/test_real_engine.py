@@ -6,31 +6,14 @@ import pytest
 
 from lab import images, scenarios
 from lab.containers import started
-from lab.daemon import Daemon
 from lab.project import SMOLLM2, Project
 from trtbake.recipe.gpus import GPUS
-from trtbake_server.driver import NoDriver, visible_devices
 
 RELEASES = os.environ.get("TRTBAKE_TEST_RELEASES", "25.08").split()
 PROMPT = "The capital of Denmark is"
 # In 16 bits, and from one run to the next, greedy text may drift from float32's. Its start should not.
 START = scenarios.RECORDED["smollm2"][PROMPT][: len(" the capital of")]
 QUESTION = "What is the capital of Denmark?"
-
-
-@pytest.fixture(scope="module")
-def devices():
-    if not os.environ.get("TRTBAKE_TEST_GPU"):
-        pytest.skip("these pull NVIDIA's image and need a GPU; run them with tests/gpu/run")
-    try:
-        return visible_devices()
-    except NoDriver as error:
-        pytest.skip(f"there is no GPU here: {error}")
-
-
-@pytest.fixture(scope="module")
-def docker(tmp_path_factory):
-    return Daemon({}, tmp_path_factory.mktemp("docker"))
 
 
 @pytest.fixture(scope="module", params=RELEASES)

@@ -37,6 +37,7 @@ def assert_names_copenhagen_in_isolation(project, docker, image):
         # Some kernels are needed only by a long prompt.
         scenarios.generate_from_inside(served, "word " * 300, max_tokens=1)
         assert COMPILING not in served.logs() and "stand-in: autotuner cache" in served.logs()
+    assert "openai" in {part["name"] for part in found["sbom"]["components"]}
     return found["manifest"]
 
 
@@ -60,6 +61,7 @@ def entry(project, standin):
 def test_smollm2_in_16_bits_names_copenhagen_with_no_network_and_no_compiler(project, docker, pytorch_image):
     manifest = assert_names_copenhagen_in_isolation(project, docker, pytorch_image())
     assert (manifest["toolchain"], manifest["release"], manifest["quantization"]) == ("pytorch", "26.07", None)
+    assert "TRTBAKE_LOAD_TIMEOUT_SECONDS=1506" in project.run("deploy", pytorch_image(), "--to", "docker").stdout
 
 
 @pytest.mark.slow

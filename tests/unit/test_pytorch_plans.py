@@ -211,18 +211,25 @@ def test_add_picks_the_backend_and_the_release_whatever_the_defaults_say(project
     assert project.plan("oss")[0]["ok"]
 
 
-def test_the_lock_tells_render_and_list_what_auto_came_to(project):
-    tiny_model(project.folder / "tiny", quantization_config=FP8_BLOCKS, weights=False)
-    base = f"localhost/base@sha256:{'0' * 64}"
-    project.write({"m": {"source": "./tiny", "gpu": "h100", "base_image": base}}).run("lock")
+@pytest.mark.parametrize("on_the_hub", [False, True])
+def test_render_and_list_know_what_auto_came_to(project, hub, on_the_hub):
+    source = "org/tiny" if on_the_hub else "./tiny"
+    hub.publish("org/tiny", tiny_model(project.folder / "tiny", quantization_config=FP8_BLOCKS, weights=False))
+    entry = {"source": source, "gpu": "h100", "base_image": f"localhost/base@sha256:{'0' * 64}"}
+    project.write({"m": entry})
+    if on_the_hub:
+        project.run("lock")
+        hub.requests.clear()
     project.run("render")
     assert 'dev.trtbake.toolchain="pytorch"' in (project.folder / "images/m/Dockerfile").read_text()
-    assert "backend: pytorch\n    gpu" in (text := (project.folder / "images/m/recipe.yaml").read_text())
-    assert "triton: '26.07'" in text
+    rendered = (project.folder / "images/m/recipe.yaml").read_text()
+    assert "backend: pytorch" in rendered and "triton: '26.07'" in rendered
     assert json.loads(project.run("list", "--json").stdout)["models"][0]["settings"]["triton"] == "26.07"
-    # Another model in the same folder is judged anew.
-    tiny_model(project.folder / "tiny", weights=False)
-    project.run("lock")
+    assert hub.requests == []
+
+    # Another model is judged anew.
+    tiny_model(project.folder / "other", weights=False)
+    project.write({"m": {**entry, "source": "./other"}}).run("lock")
     assert "backend" not in project.lock["models"]["m"]
 
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from trtbake.cache import scratch_folder
+from trtbake.compiler.executor import SHARED_MEMORY
 from trtbake.errors import Refused, TrtbakeError
 from trtbake.image import render
 from trtbake.image.source import SOURCE_LABEL, source_url
@@ -77,6 +78,7 @@ def build(plan: Plan, resolver: PinResolver, bases: list[str], reference: str, d
             f"--build-arg=GPU={target.gpu.name}",
         ]
         command += ["--allow=device"] if needs_gpu else []
+        command += [f"--shm-size={SHARED_MEMORY}"] if target.build_gpus > 1 else []
         command += [f"--label={SOURCE_LABEL}={url}"] if (url := source_url(target.recipe)) else []
         command += [f"--build-arg={name}" for name in PASSED_ON if os.environ.get(name)]
         for name, text in _secrets():

@@ -62,7 +62,8 @@ def _gpus() -> Iterator[Finding]:
     try:
         devices = visible_devices()
     except NoDriver as error:
-        yield Finding("warning", "gpu", f"none: {error}", "Only entries with `gpu: cpu` can be built here.")
+        fix = "Only entries with `gpu: cpu` can be built here, and those for `pytorch` with --no-warm-up."
+        yield Finding("warning", "gpu", f"none: {error}", fix)
         return
     for device in devices:
         yield Finding("ok", "gpu", f"{device} is `{gpus.identify(device, {}).name}`")

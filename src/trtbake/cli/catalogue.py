@@ -29,13 +29,14 @@ def init(context: Context) -> None:
 
 def list_models(context: Context, gpu: options.Gpu = None, as_json: options.Json = False) -> None:
     """Show the catalogue."""
+    from trtbake.plan.resolve import presumed_recipe
     from trtbake.recipe.pinning import still_pins
     from trtbake.recipe.project import resolvers
     from trtbake.toolchains.choice import stated_release, toolchain_for
 
     rows, table = [], [("NAME", "SOURCE", "GPU", "TRITON", "QUANTIZATION", "COMMIT")]
     for resolver in resolvers(context.obj, None, gpu):
-        recipe, pinned = resolver.recipe_as_locked, resolver.pins.model
+        recipe, pinned = presumed_recipe(resolver), resolver.pins.model
         settings = recipe.settings
         commit = pinned.commit if pinned and still_pins(pinned, recipe.source, settings.revision) else None
         release = toolchain_for(recipe).release(settings)

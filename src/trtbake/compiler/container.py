@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from trtbake import assets
-from trtbake.compiler.executor import LIBRARIES_DIR, MODEL_DIR, PROGRAM_DIR, WORK_DIR, Invocation
+from trtbake.compiler.executor import LIBRARIES_DIR, MODEL_DIR, PROGRAM_DIR, SHARED_MEMORY, WORK_DIR, Invocation
 from trtbake.errors import Refused, TrtbakeError
 from trtbake.oci.base import Base
 from trtbake.oci.docker import GPU_FIX, SNAP_FIX, Docker, gpu_failure, mount_flag, remote_daemon
@@ -50,7 +50,7 @@ class ContainerExecutor:
             "--rm",
             "--interactive",
             "--network=none",
-            "--shm-size=1g",
+            f"--shm-size={SHARED_MEMORY}",
         ]
         command += [
             f"--user={user}",

@@ -15,6 +15,8 @@ WORK_DIR = "/work"
 LIBRARIES_DIR = "/libraries"
 PROGRAM_DIR = "/trtbake"
 ENTRY_DIR = f"{WORK_DIR}/entry"
+# The limit of /dev/shm, through which the eight ranks of a warm-up may talk.
+SHARED_MEMORY = "4g"
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,8 @@ TEMPORARY_BYTES = GIB
 PULL_BYTES_PER_SECOND = 20_000_000
 DISK_BYTES_PER_SECOND = 50_000_000
 FIXED_SECONDS = 300
+# The PyTorch backend captures CUDA graphs at each start, and may have to compile kernels.
+KERNEL_SECONDS = 1200
 # Hopper and the Blackwell of data centres, by the first number of their compute capability.
 FASTEST_GENERATIONS = (9, 10)
 
@@ -110,7 +112,8 @@ class Workload:
     @property
     def load_seconds(self) -> int:
         """Joining reads and writes each byte, and loading reads it again."""
-        return FIXED_SECONDS + ceil((self.engine_bytes + 2 * self.record.join_bytes) / DISK_BYTES_PER_SECOND)
+        reading = ceil((self.engine_bytes + 2 * self.record.join_bytes) / DISK_BYTES_PER_SECOND)
+        return FIXED_SECONDS + reading + (KERNEL_SECONDS if self.manifest.warm_up else 0)
 
     @property
     def start_seconds(self) -> int:

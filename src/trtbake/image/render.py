@@ -1,4 +1,4 @@
-"""The files of images/NAME/, and complete build contexts. Only the recipe and the lock decide their text."""
+"""The files of images/NAME/, and complete build contexts. The Hub is not asked for any of their text."""
 
 import io
 import shutil
@@ -14,7 +14,7 @@ from trtbake.files import fresh_folder, link_or_copy, write_atomically
 from trtbake.image import description, dockerfile
 from trtbake.model import folder
 from trtbake.oci.reference import pinned
-from trtbake.plan.resolve import base_images
+from trtbake.plan.resolve import base_images, presumed_recipe
 from trtbake.recipe import calibration, lock
 from trtbake.recipe.lock import Pins
 from trtbake.recipe.pinning import PinResolver, still_pins
@@ -36,7 +36,7 @@ def _local_inputs(resolver: PinResolver) -> dict[str, Path]:
 
 def recipe_content(resolver: PinResolver) -> dict[str, Any]:
     """A catalogue of this one entry."""
-    recipe = resolver.recipe_as_locked
+    recipe = presumed_recipe(resolver)
     settings = recipe.settings.model_dump(mode="json", exclude_defaults=True)
     # Stated even at its default, so that the file keeps its meaning if a later trtbake has another.
     settings["triton"] = stated_release(recipe)
@@ -67,7 +67,7 @@ def _recipe_text(resolver: PinResolver) -> str:
 
 
 def image_files(resolver: PinResolver, *, bases: list[str] | None = None, with_device: bool = False) -> dict[str, str]:
-    recipe, pins = resolver.recipe_as_locked, resolver.pins
+    recipe, pins = presumed_recipe(resolver), resolver.pins
     bases = bases or [pinned(image, resolver.known_digest(image)) for image in base_images(recipe)]
     model = pins.model if still_pins(pins.model, recipe.source, recipe.settings.revision) else None
     data = pins.calibration if pins.calibration and pins.calibration.commit else None

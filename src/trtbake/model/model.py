@@ -76,6 +76,13 @@ def open_model(snapshot: Snapshot, folder: Path | None, *, locked: bool) -> Mode
     return model_from(snapshot, folder, documents).with_contents(may_ask_hub=may_ask_hub)
 
 
+def described_in(folder: Path) -> Model:
+    """From its JSON files alone, which is enough to tell what kind of model it is."""
+    paths = [folder / name for name in DESCRIBING_FILES]
+    documents = {path.name: selection.parse_json(path.name, path.read_bytes()) for path in paths if path.is_file()}
+    return model_from(Snapshot(source=str(folder), files={}), folder, documents)
+
+
 def model_from(snapshot: Snapshot, folder: Path | None, documents: Mapping[str, Config]) -> Model:
     config = documents.get("config.json", {})
     return Model(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from trtbake.errors import TrtbakeError
 from trtbake.model.snapshot import BadModel
-from trtbake.plan.resolve import base_images, model_of
+from trtbake.plan.resolve import base_images, model_of, presumed_recipe
 from trtbake.recipe import lock
 from trtbake.recipe.gpus import GPUS
 from trtbake.recipe.lock import Pins
@@ -38,7 +38,7 @@ def lock_entry(resolver: PinResolver, *, update: bool) -> list[TrtbakeError]:
             resolver.keep(calibration=None)
 
     def images() -> None:
-        names = base_images(resolver.recipe_as_locked)
+        names = base_images(presumed_recipe(resolver))
         resolver.keep(images={name: digest for name, digest in old.images.items() if name in names})
         for name in names:
             resolver.image_digest(name)

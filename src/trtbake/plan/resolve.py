@@ -1,9 +1,10 @@
 """Plan a recipe from what its lock, its folder or the Hub says about the model."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from trtbake.errors import ProblemsFound
-from trtbake.model.model import Model, open_model
+from trtbake.model.model import Model, described_in, open_model
 from trtbake.model.snapshot import BadModel
 from trtbake.plan.notes import note_entry
 from trtbake.plan.plan import Plan
@@ -12,7 +13,7 @@ from trtbake.progress import say
 from trtbake.recipe import gpu_choice
 from trtbake.recipe.catalogue import Recipe
 from trtbake.recipe.pinning import PinResolver, blame
-from trtbake.toolchains.choice import automatic_backend, toolchain_for
+from trtbake.toolchains.choice import automatic_backend, toolchain_for, with_backend
 
 
 def model_of(resolver: PinResolver) -> Model:
@@ -22,6 +23,18 @@ def model_of(resolver: PinResolver) -> Model:
     if resolver.thorough and not resolver.locked:
         resolver.keep(backend=automatic_backend(resolver.recipe, model))
     return model
+
+
+def presumed_recipe(resolver: PinResolver) -> Recipe:
+    """With what `backend: auto` comes to, as far as the model's folder or the lock tells. The Hub is not asked."""
+    recipe, pins = resolver.recipe, resolver.pins
+    if recipe.settings.backend != "auto":
+        return recipe
+    if recipe.folder:
+        with suppress(BadModel, OSError):
+            return with_backend(recipe, described_in(recipe.folder))
+    is_pinned = pins.backend and pins.model and pins.model.source == recipe.source
+    return recipe.changed({"backend": pins.backend}) if is_pinned else recipe
 
 
 def plans_for(resolver: PinResolver, gpu_option: str | None) -> list[Plan]:

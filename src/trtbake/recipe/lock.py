@@ -25,7 +25,7 @@ class Pins(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     model: Snapshot | None = None
-    # What `backend: auto` came to for that model, unless it is an engine. `render` reads no model's files.
+    # What `backend: auto` came to for that model, unless it is an engine. `render` asks no Hub.
     backend: Literal["pytorch"] | None = None
     calibration: Snapshot | None = None
     # Image reference to manifest digest.

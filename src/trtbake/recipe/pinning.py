@@ -64,13 +64,6 @@ class PinResolver:
     # Resolve anew what is already pinned.
     update: bool = False
 
-    @property
-    def recipe_as_locked(self) -> Recipe:
-        """With what `backend: auto` came to for the pinned model."""
-        recipe, pins = self.recipe, self.pins
-        applies = pins.backend and pins.model and pins.model.source == recipe.source
-        return recipe.changed({"backend": pins.backend}) if applies and recipe.settings.backend == "auto" else recipe
-
     def peek(self) -> "PinResolver":
         return PinResolver(self.recipe, self.pins, self.locked)
 

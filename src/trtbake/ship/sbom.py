@@ -18,7 +18,9 @@ def sbom(bundle: Path, repository: str, digest: str) -> dict[str, Any]:
     weights: dict[str, Any] = {"type": "machine-learning-model", "name": model.source, **_licence(model.license)}
     if model.commit:
         weights |= {"version": model.commit, "purl": f"pkg:huggingface/{model.source}@{model.commit}"}
-    libraries = sorted(map(_library, distributions(path=[str(bundle / "lib")])), key=lambda item: item["purl"])
+    # A toolchain may keep a library in a folder of its own.
+    folders = {bundle / "lib", *(found.parent for found in bundle.glob("lib/*/*.dist-info"))}
+    libraries = sorted(map(_library, distributions(path=list(map(str, folders)))), key=lambda item: item["purl"])
     return {
         "bomFormat": "CycloneDX",
         "specVersion": "1.5",

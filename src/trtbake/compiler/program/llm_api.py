@@ -12,7 +12,7 @@ def describe_llm_api(_: object) -> dict[str, Any]:
         import tensorrt_llm._torch.models
         import tensorrt_llm._torch.pyexecutor.py_executor
         from tensorrt_llm._torch.models.modeling_utils import MODEL_CLASS_MAPPING
-        from tensorrt_llm.llmapi import KvCacheConfig, MoeConfig
+        from tensorrt_llm.llmapi import CudaGraphConfig, KvCacheConfig, MoeConfig
         from tensorrt_llm.llmapi.llm_args import TorchLlmArgs
     except Exception as error:
         fix = "Choose another `triton` release, and please report this."
@@ -20,6 +20,7 @@ def describe_llm_api(_: object) -> dict[str, Any]:
     from transformers import CONFIG_MAPPING
 
     sections = {"": TorchLlmArgs, "kv_cache_config.": KvCacheConfig, "moe_config.": MoeConfig}
+    sections["cuda_graph_config."] = CudaGraphConfig
     return {
         "arguments": [prefix + name for prefix, section in sections.items() for name in section.model_fields],
         "sampling": [field.name for field in dataclasses.fields(tensorrt_llm.SamplingParams)],

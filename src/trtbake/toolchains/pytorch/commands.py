@@ -58,6 +58,8 @@ def planned_arguments(target: Target, limits: Limits) -> dict[str, Any]:
         "max_num_tokens": limits.max_num_tokens,
         "enable_chunked_prefill": chunked,
         "kv_cache_config": _stated(cache),
+        # By default only a batch of up to 32, of 64 or of 128 requests has a graph.
+        "cuda_graph_config": {"enable_padding": True, "max_batch_size": limits.max_batch_size},
         # The default sampler ignores the penalties, the seed and bad words, without a word.
         "sampler_type": "TRTLLMSampler",
         "guided_decoding_backend": "xgrammar",
