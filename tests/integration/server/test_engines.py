@@ -163,15 +163,16 @@ def test_the_pytorch_backend_counts_cached_tokens_one_by_one(pytorch):
 
 def test_the_pytorch_backend_keeps_a_stop_token_and_drops_the_end_token(pytorch):
     prompt = RECORDED["text"]["prompt"]
-    first, second, third = pytorch.step(Generation(prompt, 3, settings=STREAMED)).tokens
-    assert len({first, second, third}) == 3
+    answer = pytorch.step(Generation(prompt, 9, settings=STREAMED)).tokens
+    newest = list(dict.fromkeys(answer))[-1]
+    before = answer[: answer.index(newest)]
+    assert before
+    # With no end token, `LLM` itself would pass over the stop token.
+    cases = [(newest, [], before), (0, [newest], [*before, newest]), (-1, [newest], [*before, newest])]
     for streaming in (True, False):
-        for end_id, stops, expected in ((third, [], [first, second]), (0, [second], [first, second])):
-            asked = Generation(prompt, 9, stops, settings={"streaming": streaming, "end_id": end_id})
+        for end_id, stops, expected in cases:
+            asked = Generation(prompt, 12, stops, settings={"streaming": streaming, "end_id": end_id})
             assert pytorch.step(asked).tokens == expected
-        # `LLM` itself would pass over it here.
-        asked = Generation(prompt, 9, [second], settings={"streaming": streaming, "end_id": -1})
-        assert pytorch.step(asked).tokens == [first, second]
 
 
 @pytest.mark.parametrize(
