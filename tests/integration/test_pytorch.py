@@ -166,10 +166,20 @@ def test_the_probe_refuses_a_base_before_the_download(project, docker, standin, 
 
 
 @pytest.mark.slow
-def test_gpt_oss_gets_its_backend_by_itself_and_starts_on_every_gpu_that_has_its_kernels(project, docker, entry):
-    entry({"architecture": "GptOssForCausalLM", **MXFP4}, backend=None)
-    image = project.build("m", DIRECTLY)
+def test_gpt_oss_gets_its_backend_by_itself_and_starts_on_every_gpu_that_has_its_kernels(
+    project, docker, entry, pushed_standin, registry, shared_cache, tmp_path
+):
+    top = {"registry": f"{registry}/pytorch-oss"}
+    entry({"architecture": "GptOssForCausalLM", **MXFP4}, top, backend=None, base_image=pushed_standin("26.07"))
+    pushed = project.build("m", "--push", "--no-verify")
     assert project.lock["models"]["m"]["backend"] == "pytorch"
+
+    # Its kernels come back with its checkpoint, also on a host with no GPU.
+    docker.attach_gpus()
+    image = project.build("m", DIRECTLY, "--engine-from", pushed, **borrow(shared_cache, tmp_path / "other-cache"))
+    docker.attach_gpus(gpu.H100)
+    with started(docker, image, gpus=True) as served:
+        assert COMPILING not in served.logs()
     # The double refuses the experts' kernels of one generation on another.
     docker.attach_gpus(gpu.A100, gpu.B200)
     with started(docker, image, gpus=True) as served:

@@ -180,6 +180,20 @@ def test_experts_in_fp8_blocks_are_kept_whole_where_a_slice_would_cut_a_block():
     assert "768 over 4 rank(s) is 192" in error.reason and error.change == {"expert_parallel": 2}
 
 
+def test_yarn_does_not_stretch_the_context_on_this_backend():
+    yarn = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32768}
+    assert plan_of(stretched := with_config(QWEN_FP8, rope_scaling=yarn)).accepted.limits.max_seq_len == 40960
+    for asked in (65536, 200_000):
+        assert errors_of(plan_of(stretched, max_seq_len=asked))[0].change == {"max_seq_len": 40960}
+
+
+def test_every_batch_size_has_a_cuda_graph_unless_the_model_needs_positions_in_three_dimensions():
+    graphs = llm_arguments_of(plan_of(QWEN_FP8, max_batch_size=200))["cuda_graph_config"]
+    assert graphs == {"enable_padding": True, "max_batch_size": 200}
+    vision = {"architectures": ["Qwen3VLForConditionalGeneration"], "text_config": {"num_hidden_layers": 2}}
+    assert llm_arguments_of(plan_of({"config.json": vision}))["cuda_graph_config"] is None
+
+
 def test_a_multimodal_model_is_planned_for_text_and_says_so():
     plan = plan_of(GEMMA)
     assert plan.ok and any("takes only text" in problem.reason for problem in plan.problems)

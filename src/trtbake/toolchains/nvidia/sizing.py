@@ -40,6 +40,8 @@ class Sizing:
     estimate: Callable[[Target, Limits], Memory]
     # Without chunking a prompt must fit in one step.
     chunks_prompts: bool
+    # The longest sequence that the backend allows this model.
+    context: int
 
     def _limits_for(self, batch: int, length: int) -> Limits:
         wanted = USUAL_NUM_TOKENS if self.chunks_prompts else max(USUAL_NUM_TOKENS, length)
@@ -52,7 +54,7 @@ class Sizing:
 
     def longest_sequence(self, batch: int) -> int:
         """The model's whole context if the cache holds it, and otherwise the most that it does hold."""
-        most = self.target.shape.context
+        most = self.context
         if not self.chunks_prompts:
             most = min(most, self.target.settings.max_num_tokens or MOST_NUM_TOKENS)
         lengths = [*range(SHORTEST_CHOSEN_SEQUENCE, most, SHORTEST_CHOSEN_SEQUENCE), most]

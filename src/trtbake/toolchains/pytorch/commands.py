@@ -39,10 +39,10 @@ def _expert_kernels(target: Target) -> dict[int, str]:
 
 def planned_arguments(target: Target, limits: Limits) -> dict[str, Any]:
     """Every limit is passed, as the defaults are far too large. The image adds its paths and the cache's share."""
-    settings, shape = target.settings, target.shape
+    settings, shape, support = target.settings, target.shape, SUPPORT[target.shape.architecture]
     windows, chunked = memory.attention_windows(target, limits), memory.sizing(target).chunks_prompts
     cache = {
-        "enable_block_reuse": SUPPORT[shape.architecture].reuses_cache and chunked and not windows,
+        "enable_block_reuse": support.reuses_cache and chunked and not windows,
         "dtype": settings.kv_cache_dtype,
         "max_attention_window": windows,
         "mamba_ssm_cache_dtype": shape.state_dtype,
@@ -58,15 +58,15 @@ def planned_arguments(target: Target, limits: Limits) -> dict[str, Any]:
         "max_num_tokens": limits.max_num_tokens,
         "enable_chunked_prefill": chunked,
         "kv_cache_config": _stated(cache),
-        # By default only a batch of up to 32, of 64 or of 128 requests has a graph.
-        "cuda_graph_config": {"enable_padding": True, "max_batch_size": limits.max_batch_size},
         # The default sampler ignores the penalties, the seed and bad words, without a word.
         "sampler_type": "TRTLLMSampler",
         "guided_decoding_backend": "xgrammar",
         "trust_remote_code": target.runs_remote_code,
         BY_SM: {str(sm): {"moe_config": {"backend": name}} for sm, name in _expert_kernels(target).items()} or None,
     }
-    return _stated(arguments)
+    # By default only a batch of up to 32, of 64 or of 128 requests has a graph. None turns them off.
+    graphs = {"enable_padding": True, "max_batch_size": limits.max_batch_size}
+    return _stated(arguments) | {"cuda_graph_config": graphs if support.has_cuda_graphs else None}
 
 
 def _stated(values: dict[str, Any]) -> dict[str, Any]:

@@ -16,11 +16,14 @@ class Support:
     reuses_cache: bool = True
     # The others have a sliding window only if the cache is told of it.
     applies_windows: bool = False
+    has_cuda_graphs: bool = True
     # Where its code allows only some values of `tensor_parallel`.
     tensor_sizes: tuple[int, ...] | None = None
 
 
 _DENSE, _MIXTURE = Support((FP8, NVFP4, AWQ)), Support((FP8, NVFP4))
+# Its graphs expect positions in three dimensions, which a prompt of token ids doesn't get.
+_QWEN3_VL = Support(has_pipeline_parallelism=False, has_cuda_graphs=False)
 
 SUPPORT = {
     "LlamaForCausalLM": _DENSE,
@@ -46,11 +49,16 @@ SUPPORT = {
     "Llama4ForConditionalGeneration": Support(reuses_cache=False),
     "Gemma3ForConditionalGeneration": Support(has_pipeline_parallelism=False, reuses_cache=False),
     "Mistral3ForConditionalGeneration": Support(has_pipeline_parallelism=False),
-    "Qwen3VLForConditionalGeneration": Support(has_pipeline_parallelism=False),
-    "Qwen3VLMoeForConditionalGeneration": Support(has_pipeline_parallelism=False),
+    "Qwen3VLForConditionalGeneration": _QWEN3_VL,
+    "Qwen3VLMoeForConditionalGeneration": _QWEN3_VL,
 }
 
 
 def implements_rope(shape: Shape) -> bool:
     """Its `dynamic` is Hunyuan's formula, whose `alpha` no other model states."""
     return shape.rope_type in ROPE_SCALINGS or (shape.rope_type == "dynamic" and "alpha" in (shape.rope_scaling or ()))
+
+
+def context_of(shape: Shape) -> int:
+    """The backend does not stretch the positions by yarn's factor, and would lower `max_seq_len` to them."""
+    return shape.positions if shape.rope_type == "yarn" else shape.context

@@ -8,7 +8,7 @@ from trtbake.toolchains.design import Limits, Memory, Target
 from trtbake.toolchains.nvidia.rules import HEAD_SIZES_WITHOUT_PAGED_CONTEXT
 from trtbake.toolchains.nvidia.sizing import BLOCK_TOKENS, GIB, NCCL_BYTES, Sizing, decoder_bytes
 from trtbake.toolchains.pytorch import formats
-from trtbake.toolchains.pytorch.families import SUPPORT
+from trtbake.toolchains.pytorch.families import SUPPORT, context_of
 
 # The CUDA contexts of a worker and of Triton, the kernels that are loaded, workspaces and CUDA graphs.
 OVERHEAD_BYTES = 3 * GIB
@@ -144,4 +144,5 @@ def estimate(target: Target, limits: Limits) -> Memory:
 
 
 def sizing(target: Target) -> Sizing:
-    return Sizing(target, estimate, target.shape.head_size not in HEAD_SIZES_WITHOUT_PAGED_CONTEXT)
+    chunks_prompts = target.shape.head_size not in HEAD_SIZES_WITHOUT_PAGED_CONTEXT
+    return Sizing(target, estimate, chunks_prompts, context_of(target.shape))

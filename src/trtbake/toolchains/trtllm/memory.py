@@ -74,4 +74,4 @@ def estimate(target: Target, limits: Limits) -> Memory:
 
 
 def sizing(target: Target) -> Sizing:
-    return Sizing(target, estimate, precision.paged_context(target))
+    return Sizing(target, estimate, precision.paged_context(target), target.shape.context)

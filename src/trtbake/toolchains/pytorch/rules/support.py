@@ -6,7 +6,7 @@ from trtbake.errors import Problem, nearest_or_all
 from trtbake.toolchains.design import Target
 from trtbake.toolchains.nvidia import rules
 from trtbake.toolchains.pytorch import commands, releases
-from trtbake.toolchains.pytorch.families import implements_rope
+from trtbake.toolchains.pytorch.families import context_of, implements_rope
 
 
 def release_has_the_backend(target: Target) -> Iterator[Problem]:
@@ -17,6 +17,15 @@ def rope_scaling_is_implemented(target: Target) -> Iterator[Problem]:
     if not implements_rope(target.shape):
         reason = f"the PyTorch backend does not implement `{target.shape.rope_type}` rope scaling"
         yield Problem("source", reason, "Choose a variant of the model without it.", candidates=[{"backend": None}])
+
+
+def context_within_positions(target: Target) -> Iterator[Problem]:
+    """Beyond the model's own context, a rule of every toolchain refuses."""
+    most, asked = context_of(target.shape), target.settings.max_seq_len
+    if asked and most < asked <= target.shape.context:
+        reason = f"the PyTorch backend stops at the {most} of `max_position_embeddings`, whatever yarn's factor"
+        fix = f"Lower it, or raise that key to {target.shape.context} in a copy of the model."
+        yield Problem("max_seq_len", reason, fix, candidates=[{"max_seq_len": most}])
 
 
 def only_text_is_served(target: Target) -> Iterator[Problem]:
@@ -50,6 +59,7 @@ RULES = (
     rules.gpu_is_supported,
     rules.head_size_has_kernels,
     rope_scaling_is_implemented,
+    context_within_positions,
     only_text_is_served,
     no_arguments_for_tools,
     triton_parameters_are_known,
