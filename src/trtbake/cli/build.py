@@ -26,9 +26,9 @@ def build(
     push: Annotated[bool, Option("--push", help="Verify, and send to the catalogue's registry.")] = False,
     oci: Annotated[Path | None, Option(metavar="DIR", help="Verify, and write to this OCI folder.")] = None,
     verify: Annotated[bool, Option(help="Verify before --push and --oci. The image's record says which.")] = True,
-    warm_up: Annotated[
-        bool, Option(" /--no-warm-up", show_default=False, help="Bake no kernels for `pytorch`, and so need no GPU.")
-    ] = True,
+    no_warm_up: Annotated[
+        bool, Option("--no-warm-up", help="Bake no kernels for `pytorch`, and so need no GPU.")
+    ] = False,
     tags: Annotated[list[str] | None, Option("--tag", metavar="TAG", help="A further tag. May be repeated.")] = None,
     moving_tags: Annotated[bool, Option(help="Move the tags GPU and `latest` to the new image.")] = True,
     engine_from: Annotated[
@@ -109,7 +109,7 @@ def build(
         siblings=[recipe.repository for recipe in catalogue.load(context.obj).select(())[:SIBLINGS]] if push else (),
     )
     chosen = resolvers(context.obj, names, gpu, write=True, locked=locked)
-    for resolver in () if warm_up else chosen:
+    for resolver in chosen if no_warm_up else ():
         resolver.recipe = resolver.recipe.changed({"warm_up": False})
     # A Job's image has the tag that the default executor would give it.
     here = ExecutorName.DOCKER if in_cluster else ExecutorName(executor)
