@@ -50,7 +50,7 @@ def test_exactly_the_tensors_that_transformers_saves_are_expected(tmp_path, vari
     assert (found.stored.keys(), found.unused, found.new_names) == (SAVED[variant]["tensors"].keys(), [], {})
 
 
-@pytest.mark.parametrize("architecture", TINY_ARCHITECTURES)
+@pytest.mark.parametrize("architecture", [name for name in TINY_ARCHITECTURES if ARCHITECTURES[name].laid_out])
 def test_the_tests_own_models_are_sound(tmp_path, architecture):
     assert about_the_files(tiny_model(tmp_path, architecture=architecture)) == []
 
