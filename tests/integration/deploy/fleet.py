@@ -10,7 +10,7 @@ from lab.tiny_model import tiny_model
 class Fleet(Project):
     """`tiny` has a split engine, and `pair` is for two kinds of GPU. Their model is on the claim `files`."""
 
-    def write_models(self, *, registry, base):
+    def write_models(self, *, registry, base, more=()):
         tiny_model(self.folder / "files/tiny")
         models = {
             "tiny": {"gpu": "h100", "max_layer_size": "4MB"},
@@ -19,7 +19,7 @@ class Fleet(Project):
         # Random bytes are all that this model can be expected to say.
         checks = [{"prompt": "a", "contains": "\N{REPLACEMENT CHARACTER}"}]
         defaults = {"source": "./files/tiny", "base_image": base, "max_batch_size": 4, "checks": checks}
-        return self.write(models, defaults=defaults, registry=registry)
+        return self.write(models | dict(more), defaults=defaults, registry=registry)
 
     def start_jobs(self, cluster, *names, environment=(), **choices):
         """`choices` are the command's options, where True is a switch."""

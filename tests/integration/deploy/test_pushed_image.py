@@ -62,11 +62,13 @@ def private_registry(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def fleet(new_project, current_docker, standin, private_registry):
-    login, base = {"DOCKER_CONFIG": str(private_registry.client)}, f"{private_registry.address}/base:25.08"
-    current_docker("tag", standin(), base)
-    current_docker("push", base, env=login)
-    plain = new_project()
-    return Fleet(plain.folder, plain.environment | login).write_models(registry=private_registry.address, base=base)
+    login, bases = {"DOCKER_CONFIG": str(private_registry.client)}, f"{private_registry.address}/base"
+    for release in ("25.08", "26.07"):
+        current_docker("tag", standin(release), f"{bases}:{release}")
+        current_docker("push", f"{bases}:{release}", env=login)
+    plain, more = new_project(), {"warmed": {"gpu": "h100", "backend": "pytorch", "base_image": f"{bases}:26.07"}}
+    fleet = Fleet(plain.folder, plain.environment | login)
+    return fleet.write_models(registry=private_registry.address, base=f"{bases}:25.08", more=more)
 
 
 @pytest.fixture(scope="module")
@@ -81,28 +83,44 @@ def job_choices(fleet, cluster, private_registry):
 
 
 @pytest.fixture(scope="module")
-def pushed_image(fleet, job_choices, cluster, current_docker, tmp_path_factory):
-    """What the command prints, once the Job's pod has run in Docker and its end is reported to the cluster."""
-    current_docker.attach_gpus(gpu.H100)
-    folder, claims = tmp_path_factory.mktemp("pod"), {"files": fleet.folder / "files"}
-    with fleet.start_jobs(cluster, "tiny", **job_choices) as command:
-        try:
-            (pod,) = pods_of(cluster, command, "build-tiny-", count=1)
-            # The registry listens on the host's loopback.
-            with running_pod(pod["spec"], current_docker, cluster, folder, claims=claims, host_network=True) as job:
-                assert current_docker("wait", job.name) == "0", job.logs()
-            end_pod(cluster, pod, 0, (folder / "termination-log").read_text())
-            out, err = command.communicate(timeout=120)
-        finally:
-            command.kill()
-    shutil.rmtree(folder)
-    assert command.returncode == 0, err
-    (reference,) = out.splitlines()
-    return reference
+def built_by_job(fleet, job_choices, cluster, current_docker, tmp_path_factory):
+    """Gives what the command prints, once the Job's pod has run in Docker and its end is reported to the cluster."""
+
+    def build(name):
+        current_docker.attach_gpus(gpu.H100)
+        folder, claims = tmp_path_factory.mktemp("pod"), {"files": fleet.folder / "files"}
+        with fleet.start_jobs(cluster, name, **job_choices) as command:
+            try:
+                (pod,) = pods_of(cluster, command, f"build-{name}-", count=1)
+                # The registry listens on the host's loopback.
+                with running_pod(pod["spec"], current_docker, cluster, folder, claims=claims, host_network=True) as job:
+                    assert current_docker("wait", job.name) == "0", job.logs()
+                end_pod(cluster, pod, 0, (folder / "termination-log").read_text())
+                out, err = command.communicate(timeout=120)
+            finally:
+                command.kill()
+        shutil.rmtree(folder)
+        assert command.returncode == 0, err
+        (reference,) = out.splitlines()
+        return reference
+
+    return build
+
+
+@pytest.fixture(scope="module")
+def pushed_image(built_by_job):
+    return built_by_job("tiny")
 
 
 def test_a_job_pushes_the_image_that_its_name_means_on_this_machine(fleet, pushed_image):
     assert pushed_image.partition("@")[0] + "@sha256:" in fleet.run("deploy", "tiny", "--to", "docker").stdout
+
+
+def test_a_job_warms_up_and_verifies_an_image_of_the_pytorch_backend(fleet, built_by_job):
+    (found,) = json.loads(fleet.run("inspect", "--json", built_by_job("warmed")).stdout)["images"]
+    assert found["manifest"]["warm_up"] == "done"
+    # A Job has no container to check.
+    assert {check["status"] for check in found["verify"]["checks"]} == {"passed", "skipped"}
 
 
 def test_an_image_that_is_pushed_is_tagged_without_a_job(fleet, job_choices, cluster, pushed_image):
