@@ -34,6 +34,9 @@ def build(
     engine_from: Annotated[
         list[str] | None, Option(metavar="IMAGE", help="Take the engine from this image. May be repeated.")
     ] = None,
+    compile_again: Annotated[
+        bool, Option("--compile-again", help="Compile even if a pushed image has the engine.")
+    ] = False,
     sign: Annotated[bool, Option("--sign", help="Sign with cosign, through Sigstore's public services.")] = False,
     sign_key: Annotated[str | None, Option(metavar="KEY", help="Sign with this cosign key, offline.")] = None,
     compression: Annotated[Compression, Option(help="Of the layers that --push and --oci add.")] = Compression.NONE,
@@ -114,7 +117,13 @@ def build(
     # A Job's image has the tag that the default executor would give it.
     here = ExecutorName.DOCKER if in_cluster else ExecutorName(executor)
     command = BuildCommand(
-        resolvers=chosen, gpu=gpu, executor=here, shipping=shipping, assembler=assembler, engine_from=engine_from or ()
+        resolvers=chosen,
+        gpu=gpu,
+        executor=here,
+        shipping=shipping,
+        assembler=assembler,
+        engine_from=engine_from or (),
+        reuse_pushed=not compile_again,
     )
     if push or missing or in_cluster:
         command.require_registry()

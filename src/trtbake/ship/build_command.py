@@ -34,6 +34,7 @@ class BuildCommand:
     shipping: ShippingOptions
     assembler: Assembler | None = None
     engine_from: Sequence[str] = ()
+    reuse_pushed: bool = True
 
     @cached_property
     def docker(self) -> Docker | None:
