@@ -143,6 +143,9 @@ class Settings(Section):
     max_seq_len: Count | None = Field(None, description="Tokens of prompt and answer together. Default: chosen to fit.")
     max_num_tokens: Count | None = Field(None, description="Tokens in one engine step. Default: chosen.")
     kv_cache_fraction: Fraction = Field(0.9, description="The share of free GPU memory for the KV cache.")
+    prefix_caching: Switch | None = Field(
+        None, description="Whether requests that start alike share KV cache. Default: on where the plan allows it."
+    )
     warm_up: Switch = Field(True, description="For `pytorch`: whether the build loads the model to bake its kernels.")
     default_max_tokens: Count = Field(1024, description="The answer's limit where a request names none.")
     streaming: Switch = Field(True, description="Whether answers can be streamed. Off allows `/infer`.")
