@@ -10,6 +10,7 @@ from ruamel.yaml import YAML
 from lab.tools import CHECKOUT
 from trtbake.errors import ProblemsFound, Refused
 from trtbake.recipe import catalogue
+from trtbake.recipe.project import resolvers_past_faults
 
 ENTRY = "models:\n  m:\n    source: org/model\n"
 
@@ -182,3 +183,22 @@ def test_the_published_schema_accepts_the_catalogue():
     jsonschema.validate(YAML().load(CHECKOUT / "models.yaml"), published)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"models": {"m": {"sorce": "x"}}}, published)
+
+
+def test_a_faulty_entry_keeps_its_place_and_its_problems(tmp_path):
+    (file := tmp_path / "models.yaml").write_text(
+        f"{ENTRY}  typo: {{source: org/model, max_batch: 8, gpu: h1000}}\n  Bad Name: {{source: org/model}}\n"
+        "  other: {source: org/model, gpu: l4}\n"
+    )
+    first, typo, named, other = resolvers_past_faults(file, None, None)
+    assert (first.recipe.name, named.name, other.recipe.name) == ("m", "Bad Name", "other")
+    assert {(p.field, p.location) for p in typo.problems} == {("gpu", f"{file}:4"), ("max_batch", f"{file}:4")}
+    assert resolvers_past_faults(file, ["other"], None) == [other]
+    assert resolvers_past_faults(file, ["typo"], None) == [typo]
+    assert resolvers_past_faults(file, None, "h100") == [first, typo, named]
+
+
+@pytest.mark.parametrize("fault", ["defaults: {dtype: wide}", "registy: ghcr.io/org", "    source: org/twice", "  ["])
+def test_a_fault_of_the_whole_file_stops_every_entry(fault):
+    with pytest.raises(ProblemsFound):
+        catalogue.from_text(Path("models.yaml"), f"{ENTRY}{fault}\n", past_faults=True)

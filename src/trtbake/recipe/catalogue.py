@@ -64,41 +64,65 @@ class Recipe:
 
 
 @dataclass(frozen=True)
+class Faulty:
+    """An entry whose own keys are wrong."""
+
+    name: str
+    problems: tuple[Problem, ...]
+
+
+@dataclass(frozen=True)
 class Catalogue:
     path: Path
-    recipes: Mapping[str, Recipe]
+    # In the file's order. Only a catalogue that was loaded past its faults has a faulty one.
+    entries: Mapping[str, Recipe | Faulty]
+
+    @property
+    def recipes(self) -> dict[str, Recipe]:
+        return {name: entry for name, entry in self.entries.items() if isinstance(entry, Recipe)}
 
     @property
     def lock_path(self) -> Path:
         return self.path.with_suffix(".lock")
 
-    def select(self, names: Sequence[str]) -> list[Recipe]:
-        """The named recipes, or all of them."""
+    def named(self, names: Sequence[str]) -> list[Recipe | Faulty]:
+        """The named entries, or all of them."""
         for name in names:
-            if name not in self.recipes:
-                fix = nearest_or_all(name, self.recipes) if self.recipes else f"Add one with `{program()} add`."
+            if name not in self.entries:
+                fix = nearest_or_all(name, self.entries) if self.entries else f"Add one with `{program()} add`."
                 raise Refused(f"{self.path} has no model named `{name}`", fix)
-        return [self.recipes[name] for name in dict.fromkeys(names or self.recipes)]
+        return [self.entries[name] for name in dict.fromkeys(names or self.entries)]
+
+    def select(self, names: Sequence[str]) -> list[Recipe]:
+        return [entry for entry in self.named(names) if isinstance(entry, Recipe)]
 
 
-def load(path: Path) -> Catalogue:
-    return from_text(path, read_text(path))
+def load(path: Path, *, past_faults: bool = False) -> Catalogue:
+    return from_text(path, read_text(path), past_faults=past_faults)
 
 
-def from_text(path: Path, text: str) -> Catalogue:
+def from_text(path: Path, text: str, *, past_faults: bool = False) -> Catalogue:
+    """`past_faults` keeps an entry's own problems with that entry. Any other problem is still raised, with them all."""
     document = parse(path, text)
     problems = [*document.problems, *_problems_across_keys(document)]
     try:
         content = CatalogueFile.model_validate(document.data)
     except ValidationError as error:
         problems += explain(error, document)
-    if problems:
-        raise ProblemsFound(sorted(problems, key=lambda problem: int(problem.location.rpartition(":")[2])))
+    problems.sort(key=lambda problem: int(problem.location.rpartition(":")[2]))
+    if problems and (not past_faults or document.problems or not all(problem.model for problem in problems)):
+        raise ProblemsFound(problems)
+    faulty = {name: Faulty(name, tuple(p for p in problems if p.model == name)) for name in {p.model for p in problems}}
+    written = _mapping(_mapping(document.data).get("models"))
+    if faulty:
+        sound = {name: entry for name, entry in written.items() if name not in faulty}
+        content = CatalogueFile.model_validate(document.data | {"models": sound})
     described = {
         name: Gpu(name, gpus.parse_capability(gpu.capability), gpu.sm_count, gpu.memory_mib)
         for name, gpu in content.gpus.items()
     }
-    return Catalogue(path, {name: _recipe(name, content, described, document) for name in content.models})
+    entries = [faulty.get(name) or _recipe(name.strip(), content, described, document) for name in written]
+    return Catalogue(path, {entry.name: entry for entry in entries})
 
 
 def _recipe(name: str, content: CatalogueFile, described: Mapping[str, Gpu], document: ParsedYaml) -> Recipe:
