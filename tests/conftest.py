@@ -19,6 +19,7 @@ LONGEST_FILES = (
     "test_first_run.py",
     "test_dockerfiles.py",
     "test_rebuilding.py",
+    "test_upgrading.py",
     "test_clients.py",
     "test_split_image.py",
     "test_verify.py",

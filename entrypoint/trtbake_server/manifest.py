@@ -48,6 +48,16 @@ class ServerRecord:
     spawns_workers: bool = False
 
 
+@dataclass(frozen=True)
+class LibrariesRecord:
+    """A hash of which libraries the image has, and what of its base they were chosen for."""
+
+    key: str
+    python: list[int]
+    machine: str
+    glibc: list[int]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
     format: int = FORMAT_VERSION
@@ -80,6 +90,7 @@ class Manifest:
     checks: list[dict[str, str]]
     # Where kernels are compiled at the start: "done" if the image has them, or else "skipped" or "not kept".
     warm_up: str | None = None
+    libraries: LibrariesRecord | None = None
     server: ServerRecord
 
     @property
@@ -108,8 +119,8 @@ def _known(kind: Any, data: dict[str, Any]) -> dict[str, Any]:
 def from_data(data: dict[str, Any]) -> Manifest:
     if data["format"] > FORMAT_VERSION:
         raise ValueError(f"manifest format {data['format']} is newer than this trtbake reads")
-    nested: dict[str, Any] = {"model": ModelRecord, "gpu": GpuRecord, "server": ServerRecord}
-    records = {name: kind(**_known(kind, data[name])) for name, kind in nested.items() if data[name]}
+    nested = {"model": ModelRecord, "gpu": GpuRecord, "libraries": LibrariesRecord, "server": ServerRecord}
+    records = {name: kind(**_known(kind, data[name])) for name, kind in nested.items() if data.get(name)}
     return Manifest(**{**_known(Manifest, data), **records})
 
 

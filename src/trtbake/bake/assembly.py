@@ -1,5 +1,6 @@
 """Put a build's bundle on its base: as layers that can be sent anywhere, or as an image in Docker's store."""
 
+import json
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from trtbake.bake.build import Build
 from trtbake.bake.names import NamedImage
 from trtbake.bake.options import ExecutorName
+from trtbake.bake.pushed_layers import PushedLayers
 from trtbake.cache import exclusively
 from trtbake.errors import ProblemsFound, TrtbakeError
 from trtbake.files import size_text
@@ -16,6 +18,7 @@ from trtbake.image.pack.daemon import exported, load_packed
 from trtbake.image.pack.packer import Packer
 from trtbake.oci.docker import Docker
 from trtbake.oci.options import USUAL_PARALLEL, Assembler, Compression
+from trtbake.oci.tags import say_moved
 from trtbake.plan.layers import estimate, too_deep
 from trtbake.progress import say, warn
 from trtbake_server import manifest
@@ -32,12 +35,17 @@ def require_few_enough_layers(image: NamedImage) -> None:
         raise ProblemsFound([image.plan.target.recipe.own(problem)])
 
 
-def packer_for(build: Build, compression: Compression = Compression.NONE, parallel: int = USUAL_PARALLEL) -> Packer:
+def packer_for(
+    build: Build,
+    compression: Compression = Compression.NONE,
+    parallel: int = USUAL_PARALLEL,
+    pushed: PushedLayers | None = None,
+) -> Packer:
     """The image as a registry gets it, with no layer over the limit."""
     require_few_enough_layers(build.image)
-    bundle, limit = build.bundle(), estimate(build.plan).limit.size
-    base, labels = build.bases.serving_image, _labels(build.image, bundle)
-    return Packer(bundle, base, labels, limit=limit, compression=compression, parallel=parallel)
+    bundle, kept = (pushed.bundle(), pushed.kept) if pushed else (build.bundle(), None)
+    base, labels, limit = build.bases.serving_image, _labels(build.image, bundle), estimate(build.plan).limit.size
+    return Packer(bundle, base, labels, limit=limit, compression=compression, parallel=parallel, kept=kept)
 
 
 def local_image(
@@ -57,8 +65,18 @@ def local_image(
         else:
             _make(build, docker, assembler)
         for tag in (*(description.moving_tags(image.plan) if moving_tags else ()), *tags):
-            docker.client.image.tag(image.reference, f"{image.plan.target.recipe.repository}:{tag}")
+            _move_tag(docker, image, f"{image.plan.target.recipe.repository}:{tag}")
     return image.reference
+
+
+def _move_tag(docker: Docker, image: NamedImage, name: str) -> None:
+    if (old := docker.image_id(name)) == docker.image_id(image.reference):
+        return
+    if old:
+        (details,) = json.loads(docker.query("image", "inspect", old))
+        old = (details["Config"].get("Labels") or {}).get(description.VERSION_LABEL, old)
+    docker.client.image.tag(image.reference, name)
+    say_moved(name, old, image.tag)
 
 
 def _make(build: Build, docker: Docker, asked: Assembler | None) -> None:

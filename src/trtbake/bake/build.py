@@ -31,6 +31,7 @@ class Build:
     image: NamedImage
     executor_name: ExecutorName
     engine_from: Sequence[str] = ()
+    reuse_pushed: bool = True
 
     @property
     def plan(self) -> Plan:
@@ -42,7 +43,8 @@ class Build:
 
     @cached_property
     def compilation(self) -> Compilation:
-        return Compilation(self.plan, self._executor(), self.engine_from)
+        can_take_in = self.executor_name != ExecutorName.BUILDKIT
+        return Compilation(self.plan, self._executor(), self.engine_from, self.reuse_pushed and can_take_in)
 
     def _executor(self) -> Executor:
         if self.executor_name == ExecutorName.LOCAL:

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from trtbake import assets
-from trtbake.bake.libraries import libraries_for
+from trtbake.bake.libraries import libraries_for, libraries_key
 from trtbake.bake.shards import reshard
 from trtbake.cache import SEAL, get_or_make, link_file, link_tree
 from trtbake.compiler.platform import Platform
@@ -19,7 +19,7 @@ from trtbake.plan.layers import limit_of
 from trtbake.plan.parts import COMPILED, ENGINE, ENTRY_PARTS, room_in
 from trtbake.plan.plan import Plan
 from trtbake.toolchains import templates
-from trtbake.toolchains.interface import Serving
+from trtbake.toolchains.interface import Serving, Toolchain
 from trtbake_server import manifest
 
 CHAT_TEMPLATE = "tokenizer/chat_template.jinja"
@@ -68,29 +68,38 @@ def bundle_key(plan: Plan, runtime_identity: object) -> str:
 
 def bundle_for(plan: Plan, entry: Path, platform: Platform, key: str) -> Path:
     """The cached bundle around the engine in `entry`. Large files are links, so it takes almost no space."""
-    toolchain = plan.target.toolchain
 
     def make(folder: Path) -> None:
-        serving = toolchain.serving(plan.target, plan.accepted, entry)
-        link_tree(libraries_for(toolchain, platform), folder / "lib")
-        for item in (item for item in entry.iterdir() if SEAL not in item.name):
-            target = folder / item.name if item.name in ENTRY_PARTS else folder / COMPILED / item.name
-            (link_tree if item.is_dir() else link_file)(item, target)
-        if plan.accepted.shards:
-            reshard(folder / ENGINE, room_in(limit_of(plan.target.recipe).size))
-        if template := plan.target.settings.chat_template:
-            own = entry / CHAT_TEMPLATE
-            (folder / COMPILED / REPLACED_TEMPLATE).write_bytes(own.read_bytes() if own.exists() else b"")
-            write_atomically(folder / CHAT_TEMPLATE, template)
-        _copy(assets.SERVER_PACKAGE, entrypoint := folder / "entrypoint" / assets.SERVER_PACKAGE.name)
-        if _digests_in(entrypoint) != _entrypoint_files():
-            raise TrtbakeError(f"{assets.SERVER_PACKAGE} changed during the build", "Build again. The engine is kept.")
-        _write_repository(plan, serving, folder / "repository")
-        versions = json.loads((entry / "entry.json").read_text())["versions"]
-        (folder / "manifest.json").write_text(json_text(asdict(_manifest(plan, serving, versions))))
-        make_world_readable(folder)
+        link_tree(libraries_for(plan.target.toolchain, platform), folder / "lib")
+        fill_bundle(folder, plan, entry, platform)
 
     return get_or_make("bundles", key, make)
+
+
+def fill_bundle(folder: Path, plan: Plan, entry: Path, platform: Platform) -> None:
+    """With all but the libraries."""
+    serving = plan.target.toolchain.serving(plan.target, plan.accepted, entry)
+    for item in (item for item in entry.iterdir() if SEAL not in item.name):
+        target = folder / item.name if item.name in ENTRY_PARTS else folder / COMPILED / item.name
+        (link_tree if item.is_dir() else link_file)(item, target)
+    if plan.accepted.shards:
+        reshard(folder / ENGINE, room_in(limit_of(plan.target.recipe).size))
+    if template := plan.target.settings.chat_template:
+        own = entry / CHAT_TEMPLATE
+        (folder / COMPILED / REPLACED_TEMPLATE).write_bytes(own.read_bytes() if own.exists() else b"")
+        write_atomically(folder / CHAT_TEMPLATE, template)
+    _copy(assets.SERVER_PACKAGE, entrypoint := folder / "entrypoint" / assets.SERVER_PACKAGE.name)
+    if _digests_in(entrypoint) != _entrypoint_files():
+        raise TrtbakeError(f"{assets.SERVER_PACKAGE} changed during the build", "Build again. The engine is kept.")
+    _write_repository(plan, serving, folder / "repository")
+    versions = json.loads((entry / "entry.json").read_text())["versions"]
+    (folder / "manifest.json").write_text(json_text(asdict(_manifest(plan, serving, versions, platform))))
+    make_world_readable(folder)
+
+
+def libraries_record(toolchain: Toolchain, platform: Platform) -> manifest.LibrariesRecord:
+    key = fingerprint([libraries_key(toolchain, platform), IMAGE_FORMAT])
+    return manifest.LibrariesRecord(key, [*platform.python], platform.machine, [*platform.glibc])
 
 
 def restore_entry(folder: Path) -> None:
@@ -134,7 +143,7 @@ def _model_record(plan: Plan) -> manifest.ModelRecord:
     )
 
 
-def _manifest(plan: Plan, serving: Serving, versions: dict[str, str]) -> manifest.Manifest:
+def _manifest(plan: Plan, serving: Serving, versions: dict[str, str], platform: Platform) -> manifest.Manifest:
     target, memory = plan.target, plan.accepted.memory
     gpu, settings, toolchain = target.gpu, target.settings, target.toolchain
     card = manifest.GpuRecord(gpu.name, [*gpu.capability], gpu.sm_count, gpu.memory_mib, [*plan.accepted.runs_on])
@@ -160,5 +169,6 @@ def _manifest(plan: Plan, serving: Serving, versions: dict[str, str]) -> manifes
         kv_bytes_per_token=memory.kv_bytes_per_token_all_ranks,
         checks=[check.model_dump() for check in settings.checks],
         warm_up=serving.warm_up,
+        libraries=libraries_record(toolchain, platform),
         server=toolchain.server,
     )

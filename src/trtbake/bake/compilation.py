@@ -2,7 +2,8 @@
 
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +11,8 @@ from pathlib import Path
 from trtbake.bake.bases import Bases, declared_digest
 from trtbake.bake.bundle import bundle_for, bundle_key
 from trtbake.bake.engine import engine_for
-from trtbake.bake.engine_import import image_with_engine, import_engine
+from trtbake.bake.engine_import import import_engine
+from trtbake.bake.engine_search import image_with_engine, pushed_with_engine
 from trtbake.cache import exclusively, existing
 from trtbake.compiler.executor import Executor
 from trtbake.compiler.local import LocalExecutor
@@ -53,29 +55,54 @@ class Compilation:
     executor: Executor
     # Images that the engine may be taken from instead of being compiled.
     engine_from: Sequence[str] = ()
+    # Whether the entry's pushed images are searched where none is named.
+    reuse_pushed: bool = False
 
     @classmethod
-    def on_this_machine(cls, plan: Plan, engine_from: Sequence[str] = ()) -> "Compilation":
+    def on_this_machine(
+        cls, plan: Plan, engine_from: Sequence[str] = (), *, reuse_pushed: bool = False
+    ) -> "Compilation":
         executor = local_executor(plan.target)
-        return cls(compiled_by(plan, executor), executor, engine_from)
+        return cls(compiled_by(plan, executor), executor, engine_from, reuse_pushed)
+
+    @cached_property
+    def image_with_engine(self) -> ImageRecord | None:
+        if self.engine_from:
+            return image_with_engine(self.engine_from, self.plan)
+        with or_compile(self):
+            return pushed_with_engine(self.plan) if self.reuse_pushed else None
 
     @cached_property
     def source_image(self) -> ImageRecord | None:
-        return image_with_engine(self.engine_from, self.plan) if self.engine_from else None
+        """The image that `engine` takes it from. A registry is searched only for one that the cache lacks."""
+        return self.image_with_engine if self.engine_from or not self._is_cached() else None
+
+    def _is_cached(self) -> bool:
+        with exclusively("engines", self.plan.engine_key):
+            return existing("engines", self.plan.engine_key) is not None
 
     @property
     def must_compile(self) -> bool:
-        if self.source_image:
-            return False
-        with exclusively("engines", self.plan.engine_key):
-            return not existing("engines", self.plan.engine_key)
+        return not self.source_image and not self._is_cached()
 
     def engine(self) -> Path:
         if self.source_image:
-            import_engine(self.source_image)
+            with or_compile(self):
+                import_engine(self.source_image)
         return engine_for(self.plan, self.executor)
 
     def bundle_to_serve_there(self) -> Path:
         """The bundle for the very place where the executor compiles, which needs no other base."""
         key = bundle_key(self.plan, self.plan.base_identity)
         return bundle_for(self.plan, self.engine(), platform_of(self.executor), key)
+
+
+@contextmanager
+def or_compile(compilation: Compilation) -> Iterator[None]:
+    """A pushed engine that can't be had is not compiled again unasked, as that takes a GPU and may take hours."""
+    try:
+        yield
+    except TrtbakeError as error:
+        if not compilation.engine_from:
+            error.fix += " `build --no-reuse` compiles the engine instead."
+        raise

@@ -15,21 +15,27 @@ from trtbake.toolchains.interface import Toolchain
 SERVER_REQUIREMENTS = assets.SERVER_PACKAGE / "requirements.txt"
 
 
+def _requirements(toolchain: Toolchain) -> tuple[Path, ...]:
+    return (SERVER_REQUIREMENTS, *toolchain.requirements)
+
+
+def libraries_key(toolchain: Toolchain, platform: Platform) -> str:
+    texts = [path.read_text() for path in _requirements(toolchain)]
+    return fingerprint([toolchain.name, texts, platform.python, platform.machine, platform.glibc])
+
+
 def libraries_for(toolchain: Toolchain, platform: Platform) -> Path:
     """A cached folder to put on `sys.path`."""
-    requirements = (SERVER_REQUIREMENTS, *toolchain.requirements)
 
     def make(folder: Path) -> None:
         with progress.step(f"Fetching the image's libraries for Python {platform.python_text}"):
-            for wheel in _download(requirements, platform, folder / "wheels"):
+            for wheel in _download(_requirements(toolchain), platform, folder / "wheels"):
                 _unpack(wheel, folder / "lib")
                 wheel.unlink()
         toolchain.finish_libraries(folder / "lib", platform)
         make_world_readable(folder)
 
-    texts = [path.read_text() for path in requirements]
-    key = fingerprint([toolchain.name, texts, platform.python, platform.machine, platform.glibc])
-    return get_or_make("libraries", key, make) / "lib"
+    return get_or_make("libraries", libraries_key(toolchain, platform), make) / "lib"
 
 
 def _download(requirements: tuple[Path, ...], platform: Platform, folder: Path) -> list[Path]:

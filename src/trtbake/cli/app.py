@@ -7,7 +7,22 @@ from typing import Annotated
 from typer import Context, Exit, Option, Typer
 
 from trtbake import __version__
-from trtbake.cli import add, bench, build, cache, catalogue, deploy, doctor, images, lock, plan, render, report, run
+from trtbake.cli import (
+    add,
+    bench,
+    build,
+    cache,
+    catalogue,
+    deploy,
+    doctor,
+    images,
+    lock,
+    plan,
+    render,
+    report,
+    run,
+    upgrading,
+)
 from trtbake.failures import TRACEBACK_VARIABLE
 
 # Rich's help pages take longer to import than all the rest.
@@ -46,6 +61,7 @@ app.command()(render.render)
 app.command()(build.build)
 app.command()(run.run)
 app.add_typer(images.app)
+app.add_typer(upgrading.app)
 app.command()(deploy.deploy)
 app.command()(bench.bench)
 app.command()(doctor.doctor)

@@ -13,6 +13,8 @@ from trtbake.oci.formats import Descriptor, OciManifest
 from trtbake.oci.store import Store
 
 CREATED = "org.opencontainers.image.created"
+# The verdicts of a verify report.
+PASSED, FAILED, UNVERIFIED = "passed", "failed", "not verified"
 
 
 class Kind(StrEnum):
@@ -21,6 +23,7 @@ class Kind(StrEnum):
     PROVENANCE = "application/vnd.in-toto+json"
     SBOM = "application/vnd.cyclonedx+json"
     REPORT = "application/vnd.trtbake.verify.v1+json"
+    MOVE = "application/vnd.trtbake.move.v1+json"
 
 
 @dataclass(frozen=True)

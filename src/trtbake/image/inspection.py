@@ -7,6 +7,7 @@ from typing import Any
 from trtbake.files import size_text
 from trtbake.image.attachments import Kind, attached, newest
 from trtbake.image.description import MANIFEST_LABEL
+from trtbake.image.moves import last_move
 from trtbake.image.record import ImageRecord
 from trtbake.oci.store import referrers_tag
 
@@ -28,6 +29,7 @@ def inspection(record: ImageRecord) -> dict[str, Any]:
         "labels": {name: value for name, value in record.labels.items() if name != MANIFEST_LABEL},
         "layers": [layer.as_json() for layer in image.layers] if image else None,
         "verify": newest(found, Kind.REPORT),
+        "rolled_back_to": move.rolled_back_to if (move := last_move(found)) else None,
         "provenance": newest(found, Kind.PROVENANCE),
         "sbom": newest(found, Kind.SBOM),
         "signatures": signatures + (len(older_format.layers) if older_format else 0),
@@ -67,6 +69,8 @@ def _attachment_rows(details: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "verify", report["verdict"] if report else "no report"
     for check in report["checks"] if report else ():
         yield "", f"{check['name']}: {check['status']}, {check['detail'].splitlines()[0]}"
+    if earlier := details["rolled_back_to"]:
+        yield "rolled back", f"to {earlier}"
     run = (provenance or {}).get("predicate", {}).get("runDetails")
     yield (
         "provenance",

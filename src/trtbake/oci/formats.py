@@ -19,6 +19,7 @@ DOCKER_LIST = "application/vnd.docker.distribution.manifest.list.v2+json"
 DOCKER_MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
 MANIFEST_TYPES = (INDEX, MANIFEST, DOCKER_LIST, DOCKER_MANIFEST)
 TAG_ANNOTATION = "org.opencontainers.image.ref.name"
+VERSION_ANNOTATION = "org.opencontainers.image.version"
 DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 BLOCK = 1 << 20
 

@@ -13,12 +13,9 @@ from trtbake.oci.limits import layer_limit
 from trtbake.oci.location import Location
 from trtbake.oci.options import USUAL_PARALLEL
 from trtbake.oci.repository import Repository
-from trtbake.oci.store import Store, Withheld, referrers_tag
+from trtbake.oci.store import COSIGN_SUFFIXES, Store, Withheld, referrers_tag
 from trtbake.oci.tags import refuse_overwriting, set_tag
 from trtbake.progress import warn
-
-# cosign's own tags, which are older than referrers.
-COSIGN_SUFFIXES = (".sig", ".att", ".sbom")
 
 
 @dataclass

@@ -74,18 +74,25 @@ class Repository(Store):
     def _listed(self, path: str, field: str) -> list[Any] | None:
         """A list in pages. None where the registry does not show it, or has no such list and says so in its own way."""
         found: list[Any] = []
-        url = f"/v2/{self.path}/{path}"
+        url, pages = f"/v2/{self.path}/{path}", set[str]()
         while url:
             reply = retrying(f"list the {field} of {self}", partial(self.connection.send, "GET", url, self.scopes))
-            if reply.status_code == 404:
+            if reply.status_code == 404 and not pages:
                 break
             try:
                 reply.raise_for_status()
                 found += reply.json()[field] or ()
             except (requests.RequestException, KeyError, TypeError):
                 return None
+            pages.add(reply.url)
             url = urljoin(reply.url, reply.links["next"]["url"]) if "next" in reply.links else ""
+            if url in pages:
+                return None
         return found
+
+    def tags(self) -> list[str] | None:
+        """All of them or None, and never a part."""
+        return self._listed("tags/list", "tags")
 
     def check_writable(self) -> None:
         self._cancel(retrying(f"write to {self}", self._start_upload))
@@ -122,7 +129,7 @@ class Repository(Store):
 
     def withholds(self, reference: str, refusal: Refusal) -> bool:
         """Whether a manifest that can't be read is there. The list of tags knows better than the status does."""
-        tags = None if ":" in reference else self._listed("tags/list", "tags")
+        tags = None if ":" in reference else self.tags()
         return refusal.status == refusals.BLOCKED_BY_POLICY if tags is None else reference in tags
 
     def _put_manifest(self, document: OciManifest, reference: str) -> None:
@@ -146,6 +153,19 @@ class Repository(Store):
                 self._list_as_referrer(*(document for document in documents if subject_of(document) == subject))
             except _ListIsFixed as fixed:
                 warn(f"{fixed.reason}, so the records that it lists stay, and none is added")
+
+    def delete_manifest(self, digest: str) -> None:
+        """With every tag that names it. Its blobs stay until the registry collects its garbage."""
+        what, url = f"delete {self.address(digest)}", f"/v2/{self.path}/manifests/{digest}"
+        scopes = (f"repository:{self.path}:pull,delete",)
+        reply = retrying(what, partial(self.connection.send, "DELETE", url, scopes))
+        if not reply.ok and reply.status_code != 404:
+            raise Refusal(
+                reply.status_code,
+                self._refusal(what, reply).reason,
+                "Log in with an account that may delete, or turn deleting on in the registry (Distribution: "
+                "`storage.delete.enabled`). Where its API has no deleting, give the listed digests to its own tools.",
+            )
 
     def _list_as_referrer(self, *documents: OciManifest) -> None:
         # The header OCI-Subject should tell, but some registries send it and have no referrers API.

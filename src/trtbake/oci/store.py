@@ -1,6 +1,7 @@
 """What a registry's repository and an OCI folder have in common."""
 
 import hashlib
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,10 @@ from trtbake.progress import warn
 
 # Gives a blob from its start each time that it is called, so that a transfer can be tried again.
 Content = Callable[[], Iterable[bytes]]
+# cosign's own tags, which are older than referrers.
+COSIGN_SUFFIXES = (".sig", ".att", ".sbom")
+# Of a list of an image's records or signatures.
+RECORDS_TAG = re.compile(f"sha256-[0-9a-f]{{64}}({'|'.join(map(re.escape, COSIGN_SUFFIXES))})?")
 
 
 class Withheld(TrtbakeError):

@@ -4,10 +4,10 @@ import re
 from contextlib import suppress
 
 from trtbake.errors import Refused, TrtbakeError
-from trtbake.oci.formats import OciManifest
-from trtbake.oci.refusals import Refusal
-from trtbake.oci.store import Store, Withheld
-from trtbake.progress import warn
+from trtbake.oci.formats import VERSION_ANNOTATION, OciManifest
+from trtbake.oci.refusals import Refusal, printable
+from trtbake.oci.store import RECORDS_TAG, Store, Withheld
+from trtbake.progress import say, warn
 
 IMMUTABLE_TAG = re.compile(r"\d\d\.\d\d-.+-[0-9a-f]{12}")
 
@@ -30,12 +30,12 @@ def set_tag(store: Store, document: OciManifest, tag: str) -> bool:
     try:
         if (present := store.find(tag)) and present.digest == document.digest:
             return True
-        is_taken = present is not None
+        is_taken, old = present is not None, _name_of(present) if present else None
     except Withheld as withheld:
         if IMMUTABLE_TAG.fullmatch(tag):
             warn(f"{withheld.reason}, so that immutable tag is left as it is")
             return False
-        is_taken = True
+        is_taken, old = True, "an image that can't be read"
     refuse_overwriting(store, tag, document.digest)
     try:
         store.put_manifest(document, tag)
@@ -45,4 +45,16 @@ def set_tag(store: Store, document: OciManifest, tag: str) -> bool:
             raise
         fix = f"Choose another tag, or let `{tag}` be overwritten in the registry's settings."
         raise Unmovable(refusal.reason, fix) from refusal
+    if not IMMUTABLE_TAG.fullmatch(tag) and not RECORDS_TAG.fullmatch(tag):
+        say_moved(store.address(tag), old, _name_of(document))
     return True
+
+
+def _name_of(document: OciManifest) -> str:
+    """An image's immutable tag, where its manifest has that."""
+    stated = str((document.data.get("annotations") or {}).get(VERSION_ANNOTATION))
+    return printable(stated) if IMMUTABLE_TAG.fullmatch(stated) else document.digest
+
+
+def say_moved(name: str, old: str | None, new: str) -> None:
+    say(f"{name}: {old or 'nothing'} -> {new}")

@@ -90,6 +90,7 @@ class BuildCommand:
         shipping = self.shipping
         arguments = [*(f"--tag={tag}" for tag in shipping.tags), *(f"--engine-from={one}" for one in self.engine_from)]
         arguments += ["--no-verify"] * (not shipping.verify) + ["--no-moving-tags"] * (not shipping.moving_tags)
+        arguments += ["--no-reuse"] * (not self.reuse_pushed)
         arguments += [f"--compression={shipping.compression}", f"--parallel={shipping.parallel}"]
         named = [] if choices.print_jobs else [(plan, self._named(plan, resolver)) for plan, resolver in plans]
         pushed = [(plan, image) for plan, image in named if fleet.can_be_tagged(image)]
@@ -113,13 +114,14 @@ class BuildCommand:
         note_plan(plan)
         docker, shipping = self.docker, self.shipping
         if not docker and not self.ships:
-            bundle = Compilation.on_this_machine(plan, self.engine_from).bundle_to_serve_there()
+            compilation = Compilation.on_this_machine(plan, self.engine_from, reuse_pushed=self.reuse_pushed)
+            bundle = compilation.bundle_to_serve_there()
             say(f"The bundle of {resolver.recipe.name} is in {bundle}")
             return str(bundle)
         # Layers go from the base's registry to ours, so only a compiler or a builder needs the base here.
         needs_base = self.executor != ExecutorName.LOCAL or not self.ships
         image = name_image(plan, resolver, self.executor, docker, fetch_base=needs_base)
-        build = Build(image, self.executor, self.engine_from)
+        build = Build(image, self.executor, self.engine_from, self.reuse_pushed)
         if docker and not self.ships:
             tags, moving = shipping.tags, shipping.moving_tags
             references = [local_image(build, docker, tags=tags, moving_tags=moving, assembler=self.assembler)]

@@ -1,6 +1,7 @@
 """A CycloneDX list of what trtbake added to the base."""
 
 import re
+from collections.abc import Sequence
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
 from typing import Any
@@ -13,14 +14,16 @@ from trtbake_server import manifest
 LONGEST_LICENCE_NAME = 100
 
 
-def sbom(bundle: Path, repository: str, digest: str) -> dict[str, Any]:
+def sbom(bundle: Path, repository: str, digest: str, libraries: Sequence[object] | None = None) -> dict[str, Any]:
+    """`libraries` are those of a layer that the bundle lacks."""
     model = manifest.load(bundle).model
     weights: dict[str, Any] = {"type": "machine-learning-model", "name": model.source, **_licence(model.license)}
     if model.commit:
         weights |= {"version": model.commit, "purl": f"pkg:huggingface/{model.source}@{model.commit}"}
     # A toolchain may keep a library in a folder of its own.
     folders = {bundle / "lib", *(found.parent for found in bundle.glob("lib/*/*.dist-info"))}
-    libraries = sorted(map(_library, distributions(path=list(map(str, folders)))), key=lambda item: item["purl"])
+    installed = sorted(map(_library, distributions(path=list(map(str, folders)))), key=lambda item: item["purl"])
+    entrypoint = {"type": "application", "name": "trtbake_server", "version": __version__}
     return {
         "bomFormat": "CycloneDX",
         "specVersion": "1.5",
@@ -29,7 +32,7 @@ def sbom(bundle: Path, repository: str, digest: str) -> dict[str, Any]:
             "tools": {"components": [{"type": "application", "name": "trtbake", "version": __version__}]},
             "component": {"type": "container", "name": repository, "version": digest},
         },
-        "components": [weights, {"type": "application", "name": "trtbake_server", "version": __version__}, *libraries],
+        "components": [weights, entrypoint, *(libraries or installed)],
     }
 
 

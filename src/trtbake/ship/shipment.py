@@ -1,15 +1,19 @@
 """Verify a build and send it. Tags are written last, so a tag always names a whole image with its records."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from trtbake.bake.assembly import packer_for, require_few_enough_layers
 from trtbake.bake.build import Build
+from trtbake.bake.compilation import or_compile
+from trtbake.bake.pushed_layers import pushed_layers
 from trtbake.errors import Refused, TrtbakeError, program
 from trtbake.files import size_text
 from trtbake.image import description
-from trtbake.image.attachments import Kind, attach_all, attached, newest, now
+from trtbake.image.attachments import FAILED, PASSED, Kind, attach_all, attached, newest, now
+from trtbake.image.moves import record_move, rolled_back_to
 from trtbake.image.pack.packer import Packer
 from trtbake.oci import mirror, neighbours, transfer
 from trtbake.oci.folder import Folder
@@ -21,7 +25,7 @@ from trtbake.oci.tags import Unmovable, refuse_overwriting, set_tag
 from trtbake.plan.layers import estimate
 from trtbake.progress import say, warn
 from trtbake.serve.subject import require_gpus_to_verify, subject_of_build
-from trtbake.serve.verify.report import FAILED, PASSED, Report
+from trtbake.serve.verify.report import Report
 from trtbake.serve.verify.verifier import unverified, verify
 from trtbake.ship import provenance
 from trtbake.ship.sbom import sbom
@@ -116,23 +120,26 @@ class Shipment:
         if self.shipping.verify:
             later = f"Add --no-verify, and run `{program()} verify IMAGE --attach` later on a host that has them."
             require_gpus_to_verify(build.compilation, later)
+        # Verifying takes the engine's files, so only an image that is not verified can do without them.
+        pushed = None if self.shipping.verify else pushed_layers(build, self.shipping.compression)
+        source = pushed.source if pushed else build.compilation.source_image
         if isinstance(store, Repository):
-            source = [build.compilation.source_image.reference] if build.compilation.source_image else []
-            store.add_neighbours(
-                [build.bases.serving.name, *source, *neighbours.recent(store), *self.shipping.siblings]
-            )
+            named = [source.reference] if source else []
+            store.add_neighbours([build.bases.serving.name, *named, *neighbours.recent(store), *self.shipping.siblings])
             self._send_oversized_base_layers(store)
-        self.packer = packer = packer_for(build, self.shipping.compression, self.shipping.parallel)
+        with or_compile(build.compilation) if pushed else nullcontext():
+            self.packer = packer = packer_for(build, self.shipping.compression, self.shipping.parallel, pushed)
         if not any((packer.bundle / "licenses").iterdir()):
             say("The model has no licence file, so the image has none.")
-        if build.compilation.source_image:
+        if source:
             # Unlike a new engine, this one is likely to be there already.
             packer.hash_layers()
         report = self._verified(packer) if self.shipping.verify else unverified(build.image.reference)
         document = packer.send(store)
+        libraries = pushed.listed_libraries if pushed else None
         records = {
-            Kind.PROVENANCE: provenance.statement(build, packer.bundle, document.digest, started),
-            Kind.SBOM: sbom(packer.bundle, build.plan.target.recipe.repository, document.digest),
+            Kind.PROVENANCE: provenance.statement(build, packer.bundle, source, document.digest, started),
+            Kind.SBOM: sbom(packer.bundle, build.plan.target.recipe.repository, document.digest, libraries),
             Kind.REPORT: report.as_json(),
         }
         attach_all(store, document.descriptor, records)
@@ -165,6 +172,16 @@ class Shipment:
         limit = estimate(self.build.plan).limit.size if isinstance(target, Repository) else None
         mirror.copy(source, document, target, max_layer_size=limit, parallel=self.shipping.parallel)
 
+    def _tags_to_write(self, store: Store, document: OciManifest) -> list[str]:
+        if not self._moving_tags or not (earlier := rolled_back_to(store, document.digest)):
+            return self._other_tags
+        name, tag = self.build.plan.target.recipe.name, self.build.image.tag
+        warn(
+            f"{store.address(tag)} was rolled back to {earlier}, so it does not get {' and '.join(self._moving_tags)}; "
+            f"change the entry, or undo that with `{program()} rollback {name} --to {tag}`"
+        )
+        return [tag for tag in self._other_tags if tag in self.shipping.tags]
+
     def _tag(self, store: Store, document: OciManifest) -> None:
         image, is_named = store.address(self.build.image.tag), True
         try:
@@ -175,12 +192,19 @@ class Shipment:
             # Engines are not reproducible, so two builders of one recipe can make two digests.
             say(f"Another build has written {image} meanwhile. Its image stays.")
             document = first
-        unmoved = {}
-        for tag in self._other_tags:
+        tags, unmoved = self._tags_to_write(store, document), {}
+        gpu = self.build.plan.target.gpu.name
+        before = None
+        if gpu in tags and isinstance(store, Repository):
+            with suppress(Withheld):
+                before = store.find(gpu)
+        for tag in tags:
             try:
                 set_tag(store, document, tag)
             except Unmovable as error:
                 unmoved[tag] = error
+        if before and before.digest != document.digest and gpu not in unmoved:
+            record_move(store, document, replaced=before.digest)
         say(f"{image if is_named else 'This build'} is {document.digest}")
         if unmoved:
             ways = ("add --no-moving-tags" if tag in self._moving_tags else f"drop --tag {tag}" for tag in unmoved)

@@ -7,6 +7,7 @@ import ipaddress
 import json
 import shutil
 import ssl
+import subprocess
 import time
 from contextlib import ExitStack, contextmanager
 from urllib.parse import parse_qs, urlsplit
@@ -63,7 +64,7 @@ class Guarded:
         settings = {
             "version": "0.1",
             "http": {"addr": f"127.0.0.1:{self.port}", "tls": tls},
-            "storage": {"filesystem": {"rootdirectory": str(self.folder / "data")}},
+            "storage": {"filesystem": {"rootdirectory": str(self.folder / "data")}, "delete": {"enabled": True}},
             "auth": {"token": {**tokens, "rootcertbundle": str(self.authority)}},
         }
         (self.folder / "config.yml").write_text(json.dumps(settings))
@@ -77,6 +78,11 @@ class Guarded:
 
     def stop(self):
         self.running.close()
+
+    def collect_garbage(self):
+        """What no manifest names is then really gone."""
+        program = tools.debian("bookworm", "docker-registry") / "usr/bin/docker-registry"
+        subprocess.run([program, "garbage-collect", self.folder / "config.yml"], check=True, capture_output=True)
 
     def grant(self, handler):
         fields = parse_qs(urlsplit(handler.path).query) | parse_qs(b"".join(handler.body()).decode())

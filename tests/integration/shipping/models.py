@@ -7,6 +7,8 @@ from ruamel.yaml import YAML
 from lab.project import SMOLLM2
 from lab.tiny_model import tiny_model
 from lab.tools import CHECKOUT
+from trtbake.oci.image import read_image
+from trtbake.oci.location import Location
 
 SMALL = {"source": SMOLLM2, "gpu": "cpu", "quantization": "int8", "max_batch_size": 4, "max_seq_len": 256}
 TINY = {"source": "./tiny", "gpu": "cpu", "max_layer_size": "100MB"}
@@ -33,3 +35,11 @@ ENTRIES = _entries()
 
 def published_name(entry):
     return entry["source"].partition("/")[2]
+
+
+def layers(reference, *parts):
+    image = read_image(Location.parse(reference))
+    return {
+        layer.digest
+        for layer in (image.layers_that_wrote(*(f"/opt/trtbake/{p}" for p in parts)) if parts else image.layers)
+    }

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 import requests
 
-from integration.shipping.models import ANSWER, CHECKS, ENTRIES, parrot, published_name
+from integration.shipping.models import ANSWER, CHECKS, ENTRIES, layers, parrot, published_name
 from lab import tools
 from lab.containers import started
 from lab.hub import running_hub
@@ -159,8 +159,24 @@ def test_its_lock_and_its_cached_engine_are_used(made, docker, registry):
 @pytest.mark.slow
 def test_its_split_image_gives_its_engine_to_an_empty_cache(made, docker, registry, shared_cache, tmp_path):
     empty = borrow(shared_cache, tmp_path / "empty")
-    image = rebuilt(made, docker, f"{registry}/from-the-image", "--engine-from", made.image, **empty)
+    # Another compression, so that its layers are unpacked.
+    flags = ("--engine-from", made.image, "--compression=zstd")
+    image = rebuilt(made, docker, f"{registry}/from-the-image", *flags, **empty)
+    assert (tmp_path / "empty/engines" / made.key).is_dir()
     assert made.project.run("run", image, "--prompt", "?").stdout.strip() == ANSWER
+
+
+@pytest.mark.slow
+def test_its_pushed_layers_are_found_and_kept_and_its_tags_can_be_given_back(made, docker, shared_cache, tmp_path):
+    empty, repository = borrow(shared_cache, tmp_path / "empty"), made.image.rpartition(":")[0]
+    image = rebuilt(made, docker, repository.removesuffix("/m"), **empty)
+    assert image != made.image
+    assert not (tmp_path / "empty/engines").exists()
+    assert layers(image, "parts") == layers(made.image, "parts") != set()
+    assert made.project.run("run", image, "--prompt", "?").stdout.strip() == ANSWER
+    (compared,) = json.loads(made.project.run("diff", made.image, "m", "--json").stdout)["diffs"]
+    assert (compared["complete"], compared["compile"], compared["changes"]) == (True, False, [])
+    assert made.project.run("rollback", "m").stdout.strip() == made.image
 
 
 @pytest.mark.slow

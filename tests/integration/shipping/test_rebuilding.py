@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import pytest
 
+from integration.shipping.models import layers
 from lab import tools
 from lab.project import Project
 from lab.tiny_model import tiny_model
@@ -68,14 +69,6 @@ def fleet(first_push, guarded, docker):
 @pytest.fixture
 def empty_cache(tmp_path, shared_cache, fleet):
     return borrow(shared_cache, tmp_path / "empty")
-
-
-def layers(reference, *parts):
-    image = read_image(Location.parse(reference))
-    return {
-        layer.digest
-        for layer in (image.layers_that_wrote(*(f"/opt/trtbake/{p}" for p in parts)) if parts else image.layers)
-    }
 
 
 def change_serving(fleet, docker, tmp_path, monkeypatch):

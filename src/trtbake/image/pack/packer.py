@@ -13,6 +13,7 @@ from trtbake.files import json_text, make_world_readable, size_text
 from trtbake.image.description import JOIN_LABEL
 from trtbake.image.pack import layout
 from trtbake.image.pack.config import image_config
+from trtbake.image.pack.kept import Kept
 from trtbake.image.pack.layer import Layer
 from trtbake.oci import formats, transfer
 from trtbake.oci.folder import Folder
@@ -21,7 +22,7 @@ from trtbake.oci.image import Image
 from trtbake.oci.limits import MOST_LAYERS
 from trtbake.oci.options import USUAL_PARALLEL, Compression
 from trtbake.oci.store import Store
-from trtbake.plan.parts import ENGINE, PARTS
+from trtbake.plan.parts import ENGINE, PARTS, PIECES
 from trtbake_server import parts
 from trtbake_server.manifest import ROOT
 
@@ -43,12 +44,14 @@ class Packer:
         limit: int,
         compression: Compression = Compression.NONE,
         parallel: int = USUAL_PARALLEL,
+        kept: Kept | None = None,
     ) -> None:
+        """The parts that `kept` holds are not read from the bundle. Such an image can only be sent."""
         self.bundle, self.base, self.compression, self.parallel = bundle, base, compression, parallel
-        laid_out = [
-            contents for part in PARTS[:-1] for contents in layout.lay_out(bundle, part, limit, len(base.layers))
-        ]
-        if (count := len(base.layers) + len(laid_out) + 1) > MOST_LAYERS:
+        self.kept = kept = kept or Kept()
+        own = [part for part in PARTS[:-1] if not kept.holds(part)]
+        laid_out = [contents for part in own for contents in layout.lay_out(bundle, part, limit, len(base.layers))]
+        if (count := len(base.layers) + len(kept.layers) + len(laid_out) + 1) > MOST_LAYERS:
             raise Refused(
                 f"the image would have {count} layers, {len(base.layers)} of them the base's, "
                 f"and Docker runs {MOST_LAYERS}",
@@ -60,7 +63,8 @@ class Packer:
         # All but the last layer, which lists the pieces' digests and so must wait for them.
         self.independent = [Layer(contents, compression) for contents in laid_out]
         self.pieces = [layer for layer in self.independent if layer.contents.piece_of]
-        self.labels = {**labels, JOIN_LABEL: str(sum(layer.contents.members[-1].size for layer in self.pieces))}
+        joined = kept.join_bytes + sum(layer.contents.members[-1].size for layer in self.pieces)
+        self.labels = {**labels, JOIN_LABEL: str(joined)}
 
     def hash_layers(self, layers: list[Layer] | None = None) -> None:
         transfer.in_parallel(lambda layer: layer.digests, self.independent if layers is None else layers, self.parallel)
@@ -83,29 +87,37 @@ class Packer:
 
     @cached_property
     def layers(self) -> list[Layer]:
-        texts = {parts.INDEX: self._index()} if self.pieces else {}
+        index = self._index() if self.pieces else self.kept.index
+        texts = {parts.INDEX: index} if index else {}
         texts[PARTS[-1]] = (self.bundle / PARTS[-1]).read_bytes()
         members = (layout.Member(PurePosixPath(ROOT, name), text, len(text), 0o644) for name, text in texts.items())
         return [*self.independent, Layer(layout.contents_of(PARTS[-1], members), self.compression)]
 
     @cached_property
-    def config(self) -> bytes:
+    def _added(self) -> list[tuple[str, str, Descriptor]]:
+        """The part, the diff id and the blob of each layer above the base."""
         self.hash_layers()
-        added = [(layer.contents.part, layer.digests.diff_id) for layer in self.layers]
-        return formats.encode(image_config(self.base, self.labels, added))
+        kept = [(layer.part, layer.diff_id, layer.descriptor) for layer in self.kept.layers]
+        own = [(layer.contents.part, layer.digests.diff_id, layer.descriptor) for layer in self.layers]
+        return sorted([*kept, *own], key=lambda added: PARTS.index(ENGINE if added[0] == PIECES else added[0]))
+
+    @cached_property
+    def config(self) -> bytes:
+        return formats.encode(image_config(self.base, self.labels, [(part, diff) for part, diff, _ in self._added]))
 
     @cached_property
     def manifest(self) -> OciManifest:
         config = Descriptor.of(formats.CONFIG, self.config)
         base = [replace(b, media_type=OCI_LAYER_TYPES.get(b.media_type, b.media_type)) for b in self.base.layers]
-        layers = [layer.as_json() for layer in (*base, *(layer.descriptor for layer in self.layers))]
+        layers = [layer.as_json() for layer in (*base, *(blob for _, _, blob in self._added))]
         # Registries show these on the image's page.
         shown = {name: value for name, value in self.labels.items() if name.startswith("org.opencontainers.")}
         return OciManifest.of(formats.MANIFEST, config=config.as_json(), layers=layers, annotations=shown)
 
     def send(self, target: Store) -> OciManifest:
         """Store the blobs and the manifest, which no tag names yet."""
-        blobs: list[transfer.Blob] = [*transfer.stored_blobs(self.base.store, self.base.layers), *self.independent]
+        base = transfer.stored_blobs(self.base.store, self.base.layers)
+        blobs: list[transfer.Blob] = [*base, *self.kept.layers, *self.independent]
         if isinstance(target, Folder):
             known = ((blob, blob.describe()) for blob in blobs)
             target.check_room(sum(blob.expected_size for blob, name in known if not (name and target.has_blob(name))))
