@@ -19,6 +19,7 @@ from lab.tiny_model import tiny_model
 pytestmark = pytest.mark.slow
 
 AWKWARD_TEXT = 'a "b" $PATH ${GPU} \\ `id` #c'
+VARIABLES = {"NOTE": f" {AWKWARD_TEXT} 'é'\t<<END \\", "EMPTY": "", "GPU": "mine"}
 CA_BUNDLE = os.environ.get("SSL_CERT_FILE", "/etc/ssl/certs/ca-certificates.crt")
 
 
@@ -28,7 +29,16 @@ def gated(project, hub):
     hub.publish("org/tiny", tiny_model(project.folder / "tiny"))
     hub.gated.add("org/tiny")
     (project.folder / "token").write_text(f"{GOOD_TOKEN}\n")
-    return {"source": "org/tiny", "license": AWKWARD_TEXT, "default_max_tokens": 8}
+    added = {"env": VARIABLES, "labels": {"com.example/note": VARIABLES["NOTE"]}}
+    return {"source": "org/tiny", "license": AWKWARD_TEXT, "default_max_tokens": 8, **added}
+
+
+def assert_baked(config, **more):
+    variables = VARIABLES | more
+    assert {f"{name}={value}" for name, value in variables.items()} <= {*config["Env"]}
+    assert json.loads(config["Labels"]["dev.trtbake.env"]) == variables
+    assert config["Labels"]["com.example/note"] == VARIABLES["NOTE"]
+    assert config["Labels"]["dev.trtbake.gpu"] in ("cpu", "h100-sxm-80gb")
 
 
 @contextmanager
@@ -77,6 +87,7 @@ def test_the_cpu_dockerfile_with_plain_buildkit_on_docker_20_10(project, old_doc
     assert images.image_holds(old_docker, "one-go", '"engine_key"'), "the search must be able to find things"
     config = old_docker.inspect("one-go")["Config"]
     assert (config["Labels"]["org.opencontainers.image.licenses"], config["User"]) == (AWKWARD_TEXT, "1000:1000")
+    assert_baked(config)
     assert answers(old_docker, "one-go")
 
 
@@ -94,6 +105,7 @@ def test_the_buildkit_executor_passes_on_token_mirror_and_ca_and_matches_the_doc
         assert GOOD_TOKEN not in built.stderr
         assert not images.image_holds(docker, image, GOOD_TOKEN)
         config = docker.inspect(image)["Config"]
+        assert_baked(config)
         described[executor] = (image, images.files_of(docker, image), images.manifest_of(docker, image))
         described[executor] += tuple(config[key] for key in ("Entrypoint", "User", "Env", "ExposedPorts"))
         docker("rmi", image)
@@ -104,7 +116,8 @@ def test_the_buildkit_executor_passes_on_token_mirror_and_ca_and_matches_the_doc
 def test_the_gpu_dockerfile_with_buildah_and_another_python_than_the_hosts(
     project, docker, standin, hub, gated, tmp_path
 ):
-    project.write({"m": {**gated, "gpu": "h100", "base_image": standin()}})
+    overrides = {"h100": {"env": {"CARD": "large"}}, "l4": {"env": {"CARD": "small", "OTHER": "1"}}}
+    project.write({"m": {**gated, "gpu": ["h100", "l4"], "overrides": overrides, "base_image": standin()}})
     programs = tools.conda_forge("buildah", "runc") / "bin"
     netavark = tools.debian("bookworm", "netavark") / "usr/lib/podman"
     (tmp_path / "containers.conf").write_text(f"[engine]\nhelper_binaries_dir = {json.dumps([str(netavark)])}\n")
@@ -143,6 +156,7 @@ def test_the_gpu_dockerfile_with_buildah_and_another_python_than_the_hosts(
     finally:
         subprocess.run(["umount", "--lazy", tmp_path / "storage/overlay"], capture_output=True)
         shutil.rmtree(tmp_path, ignore_errors=True)
+    assert_baked(docker.inspect("localhost/by-buildah")["Config"], CARD="large")
     assert answers(docker, "localhost/by-buildah", gpus=True)
 
 

@@ -39,7 +39,8 @@ class NamedImage:
     def tag(self) -> str:
         """Around the bundle an image has a configuration, a label with our version, and cuts where layers end."""
         around = [dockerfile.runtime_instructions(), __version__, limit_of(self.plan.target.recipe).size]
-        return description.immutable_tag(self.plan, fingerprint([self.bundle_key, *around]))
+        added = filter(None, [description.added_labels(self.plan.target.recipe)])
+        return description.immutable_tag(self.plan, fingerprint([self.bundle_key, *around, *added]))
 
     @property
     def reference(self) -> str:

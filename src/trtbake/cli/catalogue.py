@@ -41,10 +41,14 @@ def list_models(context: Context, gpu: options.Gpu = None, as_json: options.Json
         commit = pinned.commit if pinned and still_pins(pinned, recipe.source, settings.revision) else None
         release = toolchain_for(recipe).release(settings)
         stated = {**settings.model_dump(mode="json"), "triton": stated_release(recipe)}
+        stated["overrides"] = recipe.stated_overrides()
         rows.append({"name": recipe.name, "commit": commit, "settings": stated})
-        ranks = settings.tensor_parallel * settings.pipeline_parallel
-        gpus = ", ".join(settings.gpu) + (f" x{ranks}" if ranks > 1 else "")
-        table.append((recipe.name, recipe.source, gpus, release, settings.quantization or "-", (commit or "-")[:12]))
+        each = {name: recipe.for_gpu(name).settings for name in settings.gpu}
+        ranks = {name: own.tensor_parallel * own.pipeline_parallel for name, own in each.items()}
+        gpus = ", ".join(name + (f" x{count}" if count > 1 else "") for name, count in ranks.items())
+        methods = [own.quantization or "-" for own in each.values()]
+        quantization = ", ".join(methods) if len(set(methods)) > 1 else methods[0]
+        table.append((recipe.name, recipe.source, gpus, release, quantization, (commit or "-")[:12]))
     if as_json:
         print(json.dumps({"models": rows}, indent=2))
     else:

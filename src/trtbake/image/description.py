@@ -1,6 +1,7 @@
 """What an image adds to its base, stated once for the Dockerfile and for every assembler."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
 from trtbake import __version__
@@ -25,6 +26,8 @@ LABEL = "dev.trtbake"
 # manifest.json itself, so that it can be read without pulling a layer.
 MANIFEST_LABEL = f"{LABEL}.manifest"
 JOIN_LABEL = f"{LABEL}.join-bytes"
+# The entry's `env` as JSON, which tells it from the base's variables. Every assembler sets what this label says.
+ENV_LABEL = f"{LABEL}.env"
 VERSION_LABEL = "org.opencontainers.image.version"
 TAG_HASH_DIGITS = 12
 
@@ -41,6 +44,22 @@ class Health:
 
 
 HEALTH = Health()
+
+
+def added_labels(recipe: Recipe) -> dict[str, str]:
+    """What the entry's `labels` and `env` add."""
+    settings = recipe.settings
+    variables = json.dumps(settings.env, ensure_ascii=False, separators=(",", ":"))
+    return {**settings.labels, **({ENV_LABEL: variables} if settings.env else {})}
+
+
+def added_variables(labels: Mapping[str, str]) -> dict[str, str]:
+    return dict(json.loads(labels.get(ENV_LABEL, "{}")))
+
+
+def environment(labels: Mapping[str, str]) -> dict[str, str]:
+    """All that an image with these labels sets over its base's variables."""
+    return ENVIRONMENT | added_variables(labels)
 
 
 def recipe_labels(recipe: Recipe, toolchain: Toolchain, snapshot: Snapshot | None, base: str) -> dict[str, str]:
@@ -74,6 +93,7 @@ def labels(plan: Plan, base: str, tag: str, built: Manifest) -> dict[str, str]:
         "memory-bytes": built.memory_needed,
     }
     return {
+        **added_labels(target.recipe),
         **recipe_labels(target.recipe, target.toolchain, target.model.snapshot, base),
         "org.opencontainers.image.description": f"{built.model.source} on Triton {built.release} for {target.gpu.name}",
         # In neither the tag nor a Dockerfile, which must be the same in a fork and in a copy without .git.

@@ -20,12 +20,12 @@ def _assignments(values: Mapping[str, str]) -> list[str]:
     return [f'{name}="{value.translate(escapes)}"' for name, value in values.items()]
 
 
-def _render(**values: object) -> str:
+def _render(variables: Mapping[str, str], **values: object) -> str:
     environment = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
     return environment.from_string(assets.dockerfile_template().read_text()).render(
         root=ROOT,
         parts=PARTS,
-        environment=_assignments(description.ENVIRONMENT),
+        environment=_assignments(variables),
         user=description.USER,
         volume=description.VOLUME,
         ports=" ".join(map(str, description.PORTS.values())),
@@ -39,7 +39,7 @@ def _render(**values: object) -> str:
 
 def runtime_only(base: str, labels: Mapping[str, str]) -> str:
     """The last stage by itself, for a context that is a finished bundle. Any builder can run it."""
-    return _render(runtime_only=True, runtime_base=base, labels=_assignments(labels))
+    return _render(description.environment(labels), runtime_only=True, runtime_base=base, labels=_assignments(labels))
 
 
 @cache
@@ -58,10 +58,20 @@ def whole(
     with_device: bool = False,
 ) -> str:
     gpus = recipe.settings.gpu
-    needs_gpu = toolchain.build_gpus(recipe.settings) > 0
+    each = {gpu: recipe.for_gpu(gpu) for gpu in gpus}
+    needs_gpu = any(toolchain.build_gpus(own.settings) for own in each.values())
+    added = {gpu: description.added_labels(own) for gpu, own in each.items()}
+    # Where `env` or `labels` differ by GPU, each GPU gets a stage of its own for them.
+    differs = any(own != added[gpus[0]] for own in added.values())
+    labels = labels if differs else {**added[gpus[0]], **labels}
+    gpu_stages = {
+        gpu: (_assignments(own), _assignments(description.added_variables(own))) for gpu, own in added.items()
+    }
     choices = f"One of: {', '.join(gpus)}." if len(gpus) > 1 else ""
     return _render(
+        description.environment(labels),
         runtime_only=False,
+        gpu_stages=gpu_stages if differs else {},
         name=recipe.name,
         folder=f"images/{recipe.name}",
         base=bases[0],

@@ -40,6 +40,8 @@ def recipe_content(resolver: PinResolver) -> dict[str, Any]:
     settings = recipe.settings.model_dump(mode="json", exclude_defaults=True)
     # Stated even at its default, so that the file keeps its meaning if a later trtbake has another.
     settings["triton"] = stated_release(recipe)
+    if recipe.overrides:
+        settings["overrides"] = recipe.stated_overrides()
     for place in _local_inputs(resolver):
         if place == "calibration":
             settings["calibration"] = {**settings["calibration"], "source": f"./{place}", "subset": None}

@@ -29,10 +29,11 @@ def lock_entry(resolver: PinResolver, *, update: bool) -> list[TrtbakeError]:
             failures.append(error)
 
     def model_and_calibration() -> None:
-        # Whether a recipe calibrates does not depend on the GPU.
+        # Whether a recipe calibrates depends on a GPU's overrides, and not on the GPU. The data is the same for all.
         settled = with_backend(recipe, model := model_of(resolver))
-        target = Target(settled, next(iter(GPUS.values())), model, toolchain_for(settled))
-        if asked := target.toolchain.calibration(target):
+        toolchain, any_gpu = toolchain_for(settled), next(iter(GPUS.values()))
+        targets = (Target(settled.for_gpu(name), any_gpu, model, toolchain) for name in settled.settings.gpu)
+        if asked := next(filter(None, map(toolchain.calibration, targets)), None):
             attempt("calibration", lambda: resolver.calibration(asked))
         else:
             resolver.keep(calibration=None)

@@ -44,7 +44,11 @@ def plans_for(resolver: PinResolver, gpu_option: str | None) -> list[Plan]:
         model = model_of(resolver)
     except BadModel as error:
         raise blame(recipe, "source", error) from None
-    return [_with_pins(plan, resolver) for plan in make_plans(recipe, model) if plan.target.gpu in wanted]
+    plans: dict[str, Plan] = {}
+    for gpu in wanted:
+        if gpu.name not in plans:
+            plans |= {plan.target.gpu.name: plan for plan in make_plans(recipe.for_gpu(gpu.name), model)}
+    return [_with_pins(plans[gpu.name], resolver) for gpu in wanted]
 
 
 def _with_pins(plan: Plan, resolver: PinResolver) -> Plan:

@@ -1,7 +1,7 @@
 """Load models.yaml into one recipe per model."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,11 @@ from pydantic import ValidationError
 
 from trtbake.errors import Change, Problem, ProblemsFound, Refused, nearest_or_all, program
 from trtbake.recipe import gpus, spellings
-from trtbake.recipe.document import KeyPath, ParsedYaml, parse, problem_at, read_text
+from trtbake.recipe.cross_checks import mapping, problems_across_keys, template_text
+from trtbake.recipe.document import ParsedYaml, parse, read_text
 from trtbake.recipe.explain import explain
 from trtbake.recipe.gpus import Gpu
+from trtbake.recipe.merging import Layer, difference, merged
 from trtbake.recipe.schema import CatalogueFile, Settings
 
 
@@ -26,6 +28,10 @@ class Recipe:
     registry: str | None = None
     described_gpus: Mapping[str, Gpu] = field(default_factory=dict)
     locations: Mapping[str, str] = field(default_factory=dict)
+    # The entry as it is for each GPU that has overrides.
+    overrides: Mapping[str, "Recipe"] = field(default_factory=dict)
+    # The GPUs of the list that these settings are for, and that share their limits. Empty for all of them.
+    sized_for: tuple[str, ...] = ()
 
     @property
     def source(self) -> str:
@@ -49,13 +55,28 @@ class Recipe:
         path = self.directory / Path(source).expanduser()
         return path if path.exists() or not re.fullmatch(spellings.HUB_ID, source) else None
 
+    def for_gpu(self, gpu: str) -> "Recipe":
+        """With that GPU's overrides in force. The list stays whole, as its first GPU has the tag `latest`."""
+        if gpu in self.overrides:
+            return replace(self.overrides[gpu], overrides=self.overrides, sized_for=(gpu,))
+        others = tuple(name for name in self.settings.gpu if name not in self.overrides)
+        return replace(self, sized_for=others) if self.overrides else self
+
+    def stated_overrides(self) -> dict[str, dict[str, Any]]:
+        """The value of `overrides` that gives this recipe again."""
+        return {gpu: difference(self.settings, recipe.settings) for gpu, recipe in self.overrides.items()}
+
     def changed(self, change: Change) -> "Recipe":
+        """For every GPU, whatever its overrides say."""
         values = {key: Settings.model_fields[key].default if value is None else value for key, value in change.items()}
         if isinstance(values.get("gpu"), str):
             values["gpu"] = (values["gpu"],)
         settings = self.settings.model_copy(update=values)
         settings.model_fields_set.difference_update(key for key, value in change.items() if value is None)
-        return replace(self, settings=settings)
+        overrides = {gpu: recipe.changed(change) for gpu, recipe in self.overrides.items() if gpu in settings.gpu}
+        return replace(
+            self, settings=settings, overrides=overrides, sized_for=() if "gpu" in change else self.sized_for
+        )
 
     def own(self, problem: Problem) -> Problem:
         """The problem with this entry's name and the line that it is about."""
@@ -104,7 +125,7 @@ def load(path: Path, *, past_faults: bool = False) -> Catalogue:
 def from_text(path: Path, text: str, *, past_faults: bool = False) -> Catalogue:
     """`past_faults` keeps an entry's own problems with that entry. Any other problem is still raised, with them all."""
     document = parse(path, text)
-    problems = [*document.problems, *_problems_across_keys(document)]
+    problems = [*document.problems, *problems_across_keys(document)]
     try:
         content = CatalogueFile.model_validate(document.data)
     except ValidationError as error:
@@ -113,7 +134,7 @@ def from_text(path: Path, text: str, *, past_faults: bool = False) -> Catalogue:
     if problems and (not past_faults or document.problems or not all(problem.model for problem in problems)):
         raise ProblemsFound(problems)
     faulty = {name: Faulty(name, tuple(p for p in problems if p.model == name)) for name in {p.model for p in problems}}
-    written = _mapping(_mapping(document.data).get("models"))
+    written = mapping(mapping(document.data).get("models"))
     if faulty:
         sound = {name: entry for name, entry in written.items() if name not in faulty}
         content = CatalogueFile.model_validate(document.data | {"models": sound})
@@ -121,64 +142,34 @@ def from_text(path: Path, text: str, *, past_faults: bool = False) -> Catalogue:
         name: Gpu(name, gpus.parse_capability(gpu.capability), gpu.sm_count, gpu.memory_mib)
         for name, gpu in content.gpus.items()
     }
-    entries = [faulty.get(name) or _recipe(name.strip(), content, described, document) for name in written]
+    entries = [faulty.get(name) or _recipe(name, content, described, document) for name in written]
     return Catalogue(path, {entry.name: entry for entry in entries})
 
 
 def _recipe(name: str, content: CatalogueFile, described: Mapping[str, Gpu], document: ParsedYaml) -> Recipe:
-    entry = content.models[name]
-    # A key that is written but empty cancels the default.
-    written = entry.model_fields_set | set(_mapping(document.data["models"].get(name)))
-    settings = content.defaults.model_copy(update={key: getattr(entry, key) for key in written})
-    settings.model_fields_set.difference_update(written - entry.model_fields_set)
     directory = document.path.resolve().parent
-    exact_names = dict.fromkeys(gpus.exact_name(gpu, described) for gpu in settings.gpu)
-    template = settings.chat_template and _template_text(settings.chat_template, directory)
-    settings = settings.model_copy(update={"gpu": tuple(exact_names), "chat_template": template})
-    locations = {key: document.location(("defaults", key)) for key in content.defaults.model_fields_set}
-    locations |= {key: document.location(("models", name, key)) for key in ("", *written)}
-    return Recipe(name, settings, directory, content.registry, described, locations)
+    defaults = Layer(("defaults",), mapping(document.data.get("defaults")), content.defaults)
+    entry = Layer(("models", name), mapping(document.data["models"][name]), content.models[name.strip()])
 
+    def laid(*layers: Layer | None) -> Recipe:
+        settings, locations = merged(filter(None, layers), document)
+        exact_names = dict.fromkeys(gpus.exact_name(gpu, described) for gpu in settings.gpu)
+        template = settings.chat_template and template_text(settings.chat_template, directory)
+        settings = settings.model_copy(update={"gpu": tuple(exact_names), "chat_template": template})
+        locations[""] = document.location(entry.keys)
+        return Recipe(name.strip(), settings, directory, content.registry, described, locations)
 
-def _template_text(value: str, directory: Path) -> str:
-    if "{{" in value or "{%" in value:
-        return value
-    return read_text(directory / Path(value).expanduser())
+    def overrides_in(layer: Layer) -> dict[str, Layer]:
+        return {
+            gpus.exact_name(spellings.gpu_name(gpu), described): Layer(
+                (*layer.keys, "overrides", gpu), written or {}, Settings.model_validate(written)
+            )
+            for gpu, written in layer.stated.overrides.items()
+        }
 
-
-def _mapping(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
-def _problems_across_keys(document: ParsedYaml) -> Iterator[Problem]:
-    """What one value can't tell. This reads the raw data, so that it is reported beside schema errors."""
-    top = _mapping(document.data)
-    defaults = _mapping(top.get("defaults"))
-    sections: dict[KeyPath, dict[str, Any]] = {("defaults",): defaults}
-    for name, entry in _mapping(top.get("models")).items():
-        keys = ("models", name)
-        sections[keys] = _mapping(entry)
-        if isinstance(entry, dict | None) and (defaults | sections[keys]).get("source") is None:
-            fix = "Add `source`: a Hub id such as org/model, or a folder."
-            yield problem_at((*keys, "source"), document.location(keys), "is missing", fix)
-    for section_keys, section in sections.items():
-        for key, reason, fix in _section_faults(section, list(_mapping(top.get("gpus"))), document.path.parent):
-            yield problem_at((*section_keys, key), document.location((*section_keys, key)), reason, fix)
-
-
-def _section_faults(section: dict[str, Any], described: list[str], directory: Path) -> Iterator[tuple[str, str, str]]:
-    if isinstance(template := section.get("chat_template"), str):
-        try:
-            _template_text(template, directory)
-        except Refused as error:
-            yield "chat_template", f"{template}: {error.reason}", "Name a Jinja file, relative to this one."
-    try:
-        names = spellings.listed(spellings.gpu_name)(section.get("gpu"))
-        known = [*map(spellings.gpu_name, described), *gpus.known_names()]
-    except spellings.BadValue:
-        return  # Left out, or the schema reports it.
-    for name in names:
-        if name not in known:
-            yield "gpu", *gpus.unknown(name, known)
-        elif name in (gpus.AUTO, gpus.CPU.name) and len(names) > 1:
-            yield "gpu", f"`{name}` can't be part of a list", "Give it an entry of its own."
+    recipe, own = laid(defaults, entry), overrides_in(entry)
+    inherited = {} if entry.written.get("overrides", {}) is None else overrides_in(defaults)
+    overridden = [gpu for gpu in recipe.settings.gpu if gpu in inherited or gpu in own]
+    return replace(
+        recipe, overrides={gpu: laid(defaults, inherited.get(gpu), entry, own.get(gpu)) for gpu in overridden}
+    )

@@ -10,7 +10,8 @@ from trtbake_server.driver import Device, NoDriver, visible_devices
 
 
 def listed_gpus(recipe: Recipe) -> list[Gpu]:
-    return [gpu for name in recipe.settings.gpu if (gpu := gpus.find(name, recipe.described_gpus))]
+    names = recipe.sized_for or recipe.settings.gpu
+    return [gpu for name in names if (gpu := gpus.find(name, recipe.described_gpus))]
 
 
 def is_auto(recipe: Recipe) -> bool:

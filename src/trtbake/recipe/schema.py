@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, WithJsonSchema, model_validator
 
-from trtbake.recipe import spellings
+from trtbake.recipe import baked, spellings
 from trtbake.recipe.spellings import BadValue
 
 FORMAT_VERSION = 1
@@ -17,6 +17,12 @@ BACKENDS = ("auto", "tensorrt", "pytorch")
 BACKEND_ALIASES = {"trt": "tensorrt", "engine": "tensorrt", "torch": "pytorch"}
 REASONING = ("separate", "inline")
 METHOD_ALIASES = {"awq": "int4_awq", "smoothquant": "int8_sq", "float8": "fp8", "fp4": "nvfp4"}
+SAME_ON_EVERY_GPU = (
+    *("source", "revision", "trust_remote_code", "license", "calibration"),
+    *("backend", "triton", "base_image", "runtime_base_image"),
+    *("gpu", "overrides"),
+)
+IGNORED_PREFIX = "x-"
 
 
 def _suggesting(choices: Sequence[str]) -> WithJsonSchema:
@@ -40,6 +46,15 @@ def _format_version(value: Any) -> int:
     return FORMAT_VERSION
 
 
+def _exact_text(value: Any) -> str:
+    spellings.passage(value)
+    return baked.text_of(str(value))
+
+
+def _without_cancelled(value: Any) -> Any:
+    return {name: text for name, text in value.items() if text is not None} if isinstance(value, dict) else value
+
+
 NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"]})
 ONE_OR_MANY = WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}})
 ANY_SCALAR = WithJsonSchema({"type": ["boolean", "number", "string"]})
@@ -57,6 +72,11 @@ Image = Annotated[str, BeforeValidator(spellings.image_reference)]
 GpuNames = Annotated[tuple[str, ...], BeforeValidator(spellings.listed(spellings.gpu_name)), ONE_OR_MANY]
 Names = Annotated[tuple[str, ...], BeforeValidator(spellings.listed(spellings.line)), ONE_OR_MANY]
 Arguments = Annotated[tuple[Text, ...], BeforeValidator(_argument_list)]
+NamedTexts = Annotated[
+    dict[str, Annotated[str, BeforeValidator(_exact_text)]],
+    BeforeValidator(_without_cancelled),
+    WithJsonSchema({"type": "object", "additionalProperties": {"type": ["boolean", "number", "string", "null"]}}),
+]
 Dtype = Annotated[str | None, BeforeValidator(spellings.one_of(DTYPES, DTYPE_ALIASES)), _suggesting(DTYPES)]
 Quantization = Annotated[
     str | None, BeforeValidator(spellings.one_of(QUANTIZATIONS, METHOD_ALIASES)), _suggesting(QUANTIZATIONS)
@@ -164,6 +184,12 @@ class Settings(Section):
     checks: tuple[Check, ...] = Field((), description="Prompts, each with text that its answer must contain.")
     extra_args: ExtraArguments = Field(ExtraArguments(), description="Further arguments for NVIDIA's tools.")
     triton_parameters: dict[Text, Text] = Field({}, description="Template placeholders and their values.")
+    env: NamedTexts = Field({}, description="Environment variables of the image. No secrets.")
+    labels: NamedTexts = Field({}, description="Further labels of the image.")
+    # Each is read as Settings by itself. A recipe has the outcome, and its settings have none.
+    overrides: dict[str, dict[str, Any] | None] = Field(
+        {}, description="Settings for one GPU of the list, which is then sized by itself."
+    )
 
 
 class DescribedGpu(Section):
@@ -189,6 +215,17 @@ class CatalogueFile(Section):
         {}, description="The models, by the name of their image."
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_ignored_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {key: value for key, value in data.items() if not key.startswith(IGNORED_PREFIX)}
+
 
 def json_schema() -> dict[str, Any]:
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **CatalogueFile.model_json_schema()}
+    schema = CatalogueFile.model_json_schema()
+    override = {"$ref": "#/$defs/Settings", "propertyNames": {"not": {"enum": list(SAME_ON_EVERY_GPU)}}}
+    schema["$defs"]["Settings"]["properties"]["overrides"]["additionalProperties"]["anyOf"][0] = override
+    schema["patternProperties"] = {f"^{IGNORED_PREFIX}": {"description": "Ignored. A place for YAML anchors."}}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

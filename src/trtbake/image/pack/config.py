@@ -21,7 +21,7 @@ def image_config(base: Image, labels: Mapping[str, str], added: Sequence[tuple[s
     environment.setdefault("PATH", USUAL_PATH)
     health = description.HEALTH
     settings: dict[str, Any] = {name: value for name, value in inherited.items() if name not in ("Cmd", "OnBuild")} | {
-        "Env": [f"{name}={value}" for name, value in (environment | description.ENVIRONMENT).items()],
+        "Env": [f"{name}={value}" for name, value in (environment | description.environment(labels)).items()],
         "Labels": {**base.labels, **labels},
         "User": description.USER,
         "ExposedPorts": (inherited.get("ExposedPorts") or {}) | {f"{p}/tcp": {} for p in description.PORTS.values()},
