@@ -10,6 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.registry import Collector
 from yarl import URL
 
+from trtbake_server.gateway.protocols.routes import GENERATING
 from trtbake_server.gateway.token_metrics import TokenMetrics
 
 FIRST_TOKEN_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
@@ -26,6 +27,11 @@ time_to_first_token = Histogram(
 request_duration = Histogram(
     "trtbake_request_duration_seconds", "From a request's arrival to its end.", ["endpoint"], buckets=DURATION_BUCKETS
 )
+# A rate misses whatever a series had counted when it was first scraped, such as a pod's first burst of errors.
+for path in GENERATING:
+    request_duration.labels(path)
+    for status in (200, 429, 500, 503):
+        requests.labels(path, status)
 
 
 async def cache_usage_of_triton(host: str, port: int) -> float | None:
