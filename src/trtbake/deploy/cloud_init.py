@@ -92,7 +92,7 @@ def _unit(name: str, script: str, workload: Workload) -> str:
     )
 
 
-def user_data(name: str, workload: Workload, choices: Choices) -> str:
+def user_data(name: str, workload: Workload, choices: Choices, header: str) -> str:
     folder = f"/usr/local/lib/trtbake/{name}"
     files = (
         (f"{folder}/settings", "0644", _settings(name, workload, choices)),
@@ -103,7 +103,9 @@ def user_data(name: str, workload: Workload, choices: Choices) -> str:
         "write_files": [{"path": path, "permissions": mode, "content": text} for path, mode, text in files],
         "runcmd": [[f"{folder}/host.sh", "install"]],
     }
-    text = f"#cloud-config\n{yaml_text([config])}"
+    # cloud-init tells the kind of user data by its first line.
+    text = f"#cloud-config\n{header}{yaml_text([config])}"
     if (size := len(text.encode())) > MOST_BYTES:
-        raise Refused(f"the user data has {size} bytes, and AWS takes {MOST_BYTES}", "Use shorter paths and names.")
+        fix = "Use shorter paths and names, and move long variables to an --env-file."
+        raise Refused(f"the user data has {size} bytes, and AWS takes {MOST_BYTES}", fix)
     return text

@@ -7,12 +7,19 @@ from trtbake.deploy.workload import JOIN_FOLDER, KEY_FOLDER, KEY_NAME, MIB, Work
 from trtbake.image.description import HEALTH
 
 
+def _literal(text: str) -> str:
+    """Compose would read a single $ as one of its own variables."""
+    return text.replace("$", "$$")
+
+
 def project(name: str, workload: Workload, choices: Choices) -> YamlObject:
+    variables = workload.environment(with_key=bool(choices.api_key_file))
     service: YamlObject = {
         "image": workload.image,
         "restart": docker_run.RESTART_POLICY,
         "ports": docker_run.published_ports(choices),
-        "environment": workload.environment(with_key=bool(choices.api_key_file)),
+        "environment": {variable: _literal(value) for variable, value in variables.items()},
+        **({"env_file": [_literal(choices.env_file)]} if choices.env_file else {}),
         "shm_size": f"{workload.shared_memory_bytes // MIB}m",
         "deploy": {"resources": {"limits": {"memory": f"{workload.memory_limit_bytes // MIB}m"}}},
         "read_only": True,
@@ -34,8 +41,7 @@ def project(name: str, workload: Workload, choices: Choices) -> YamlObject:
         service["ulimits"] = docker_run.gpu_ulimits(workload)
     volumes: list[YamlObject] = [{"type": "volume", "target": JOIN_FOLDER}] if workload.join_bytes else []
     if choices.api_key_file:
-        # Compose would read a single $ as one of its own variables.
-        source = choices.api_key_file.replace("$", "$$")
+        source = _literal(choices.api_key_file)
         key = {"type": "bind", "source": source, "target": f"{KEY_FOLDER}/{KEY_NAME}", "read_only": True}
         volumes.append({**key, "bind": {"create_host_path": False}})
     return {"services": {name: {**service, **({"volumes": volumes} if volumes else {})}}}

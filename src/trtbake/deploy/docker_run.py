@@ -57,6 +57,7 @@ def flags(name: str, workload: Workload, choices: Choices) -> list[str]:
         f"--name={name}",
         *(f"--publish={ports}" for ports in published_ports(choices)),
         *container_flags(workload, with_key=bool(choices.api_key_file)),
+        *([f"--env-file={choices.env_file}"] if choices.env_file else []),
         # The image's own check, again: Podman passes over that of an image in the OCI format.
         f"--health-cmd={shlex.join(HEALTH.command)}",
         f"--health-interval={HEALTH.interval}s",

@@ -6,7 +6,7 @@ add its agent, which an air-gapped cluster lacks, and through which Knative send
 
 from collections.abc import Iterator, Sequence
 
-from trtbake.deploy import pods
+from trtbake.deploy import monitoring, pods
 from trtbake.deploy.choices import LONGEST_NAME, Choices
 from trtbake.deploy.documents import YamlObject
 from trtbake.deploy.kubernetes import companions, instances
@@ -19,6 +19,8 @@ from trtbake.image.description import PORTS
 MODES = {Mode.RAW: "RawDeployment", Mode.KNATIVE: "Serverless"}
 CONTAINER = "kserve-container"
 POD_LABEL = "serving.kserve.io/inferenceservice"
+# Knative lets a container declare one port, and gives it this name in the pod.
+KNATIVE_PORT = "user-port"
 # Knative's usual upper limit for a request. It is also the pod's grace period there.
 KNATIVE_TIMEOUT_SECONDS = 600
 # A ServingRuntime's fields that reach the pod, and those of a predictor's `model` that don't.
@@ -30,12 +32,17 @@ RUNTIME_CHOICE_FIELDS = ("name", "modelFormat", "runtime", "runtimeVersion", "pr
 
 
 def manifests(name: str, workloads: Sequence[Workload], choices: Choices, placement: Placement) -> Iterator[YamlObject]:
-    for instance, workload in instances(name, workloads, LONGEST_NAME - len("-predictor")).items():
+    services = instances(name, workloads, LONGEST_NAME - len("-predictor"))
+    for instance, workload in services.items():
         labels = {pods.NAME_LABEL: name, pods.INSTANCE_LABEL: instance}
         service = pods.resource("serving.kserve.io/v1beta1", "InferenceService", instance, choices.namespace, labels)
         service["metadata"]["annotations"] = _annotations(workload, choices)
         yield service | {"spec": {"predictor": _predictor(workload, choices, placement)}}
         yield from companions(labels, {POD_LABEL: instance}, workload, choices, placement)
+    if choices.monitoring:
+        selector = {"matchExpressions": [{"key": POD_LABEL, "operator": "In", "values": list(services)}]}
+        only_port = KNATIVE_PORT if choices.mode == Mode.KNATIVE else None
+        yield from monitoring.manifests(name, workloads, choices, selector, only_port)
 
 
 def _pod(workload: Workload, choices: Choices, placement: Placement) -> YamlObject:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from trtbake.deploy import pods
+from trtbake.deploy import monitoring, pods
 from trtbake.deploy.choices import LONGEST_NAME, Choices, as_name, check_name
 from trtbake.deploy.documents import YamlObject
 from trtbake.deploy.names import ServiceType
@@ -30,6 +30,8 @@ def manifests(name: str, workloads: Sequence[Workload], choices: Choices, placem
             yield _autoscaler(labels, workload, choices)
         yield from companions(labels, labels, workload, choices, placement)
     yield _service(name, choices)
+    if choices.monitoring:
+        yield from monitoring.manifests(name, workloads, choices, {"matchLabels": {pods.NAME_LABEL: name}})
 
 
 def companions(

@@ -11,6 +11,10 @@ class Destination(StrEnum):
     KSERVE = "kserve"
 
 
+HOSTS = (Destination.DOCKER, Destination.COMPOSE, Destination.CLOUD_INIT)
+CLUSTERS = (Destination.KUBERNETES, Destination.KSERVE)
+
+
 class Api(StrEnum):
     TRITON = "triton"
     OPENAI = "openai"

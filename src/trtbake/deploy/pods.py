@@ -65,7 +65,8 @@ def pod_around(container: YamlObject, volumes: Volumes, pull_secret: str | None)
 
 
 def variables(values: dict[str, str]) -> list[YamlObject]:
-    return [{"name": name, "value": value} for name, value in values.items()]
+    """The kubelet would replace $(NAME) in a value, and makes one $ of two."""
+    return [{"name": name, "value": value.replace("$", "$$")} for name, value in values.items()]
 
 
 def gpu_limit(count: int) -> dict[str, str]:
@@ -116,6 +117,7 @@ def serving_pod(
         # For `latest` the default is Always, which fails for an image that was loaded into the node.
         "imagePullPolicy": "IfNotPresent",
         "env": variables(workload.environment(with_key=bool(choices.api_key_secret))),
+        **({"envFrom": [{"secretRef": {"name": choices.env_secret}}]} if choices.env_secret else {}),
         **_probes(workload, probed_port),
     }
     return pod_around(container, volumes, choices.pull_secret) | placement.pod_fields(workload.gpu)

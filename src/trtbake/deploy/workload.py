@@ -1,13 +1,16 @@
 """What an image needs of whatever runs it, worked out once for every platform."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from math import ceil
 
+from trtbake.deploy.environment import LOAD_TIMEOUT
 from trtbake.errors import Refused, program
 from trtbake.image.record import ImageRecord
 from trtbake.oci.folder import PREFIX
 from trtbake.oci.reference import pinned
 from trtbake.recipe.gpus import CPU, Gpu
+from trtbake_server.capacity import BYTES_PER_WORKER, GPU_WORKERS
 from trtbake_server.manifest import Manifest
 from trtbake_server.settings import STOP_MARGIN_SECONDS
 
@@ -49,6 +52,12 @@ def shared_memory_for(ranks: int) -> int:
 class Workload:
     record: ImageRecord
     drain_seconds: int
+    # The user's own, which have been checked.
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+    def _number_in(self, variable: str) -> int:
+        """0 where it is unset or empty, which the server takes alike."""
+        return int(self.variables.get(variable, "").strip() or 0)
 
     @property
     def manifest(self) -> Manifest:
@@ -100,18 +109,38 @@ class Workload:
         return self.gpus + (6 if self.gpu.capability[0] in FASTEST_GENERATIONS else 2)
 
     @property
+    def reports_cache_usage(self) -> bool:
+        """The PyTorch backend, which alone has a warm-up, gives Triton no figures about its KV cache."""
+        return not self.manifest.warm_up
+
+    @property
+    def serving_memory_bytes(self) -> int:
+        """Once the model is loaded. A CPU image has its engine and the KV cache of a full batch there too."""
+        built = self.manifest
+        cache = built.max_batch_size * built.max_seq_len * built.kv_bytes_per_token
+        held = 2 * GIB * (1 + self.gpus) if self.gpus else self.engine_bytes + built.runtime_bytes_per_gpu + cache
+        more_workers = max(self._number_in("TRTBAKE_WORKERS") - (GPU_WORKERS if self.gpus else 1), 0)
+        return 2 * GIB + held + more_workers * BYTES_PER_WORKER + self.shared_memory_bytes
+
+    @property
     def memory_request_bytes(self) -> int:
-        held = 2 * GIB * (1 + self.gpus) if self.gpus else self.engine_bytes + self.manifest.runtime_bytes_per_gpu
-        return 2 * GIB + held + self.shared_memory_bytes
+        """It covers loading, as a node that runs short first ends the pods that use more than they asked for.
+
+        All ranks load at once, and each may hold its whole engine on the way to its GPU. The PyTorch backend reads
+        the whole checkpoint ahead, and its ranks map the same pages. A split engine is joined on disk.
+        """
+        return self.serving_memory_bytes + (self.engine_bytes if self.gpus else 0)
 
     @property
     def memory_limit_bytes(self) -> int:
-        """While it loads, a rank may hold its whole engine in host memory."""
-        return 2 * self.memory_request_bytes + self.engine_bytes
+        """The engine's size is known, and the rest is a rule of thumb that gets a margin."""
+        return 2 * self.serving_memory_bytes + self.engine_bytes
 
     @property
     def load_seconds(self) -> int:
         """Joining reads and writes each byte, and loading reads it again."""
+        if chosen := self._number_in(LOAD_TIMEOUT):
+            return chosen
         reading = ceil((self.engine_bytes + 2 * self.record.join_bytes) / DISK_BYTES_PER_SECOND)
         return FIXED_SECONDS + reading + (KERNEL_SECONDS if self.manifest.warm_up else 0)
 
@@ -130,8 +159,9 @@ class Workload:
 
     def environment(self, *, with_key: bool) -> dict[str, str]:
         return {
+            **self.variables,
             "TRTBAKE_DRAIN_SECONDS": str(self.drain_seconds),
-            "TRTBAKE_LOAD_TIMEOUT_SECONDS": str(self.load_seconds),
+            LOAD_TIMEOUT: str(self.load_seconds),
             **({"TRTBAKE_JOIN_DIR": JOIN_FOLDER} if self.join_bytes else {}),
             **({"TRTBAKE_API_KEY_FILE": f"{KEY_FOLDER}/{KEY_NAME}"} if with_key else {}),
         }

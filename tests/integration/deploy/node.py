@@ -9,7 +9,7 @@ import requests
 
 from lab.daemon import Daemon
 from lab.services import PORTS, wait_for
-from unit.deploy.records import size_of
+from unit.deploy.records import environment_of, size_of
 
 
 @dataclass
@@ -93,7 +93,7 @@ def running_pod(pod, docker, cluster, folder: Path, *, claims=None, host_network
     variables = {}
     for source in container.get("envFrom", ()):
         variables |= {key: value.decode() for key, value in _secret(cluster, source["secretRef"]["name"]).items()}
-    variables |= {one["name"]: one.get("value", "") for one in container["env"]}
+    variables = environment_of(container, variables)
     program, *words = container.get("command", [None])
     flags = [
         *_confinement_flags(container),

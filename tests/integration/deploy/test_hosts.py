@@ -11,6 +11,7 @@ from integration.deploy.node import Container
 from lab import scenarios, tools
 from lab.services import free_offset, free_port
 from unit.deploy.records import documents, record, text_for
+from unit.deploy.test_environment import AWKWARD
 
 # The programs of a host that has nothing yet. Installing a package makes its program appear.
 BARE_HOST = {
@@ -28,7 +29,8 @@ INSTALLED_LATER = {"docker": "cat /tmp/runtimes 2>/dev/null; true", "nvidia-ctk"
 
 
 def test_cloud_init_shellcheck_and_systemd_accept_the_user_data(tmp_path):
-    text = text_for("cloud-init", record(split=True), api_key_file="/etc/key", login_file="/etc/login")
+    files = {"api_key_file": "/etc/key", "login_file": "/etc/login", "env_file": "/etc/secrets"}
+    text = text_for("cloud-init", record(split=True), env=("NOTE=two\nlines",), **files)
     (tmp_path / "user-data").write_text(text)
     needs = ("python3-yaml", "python3-requests", "python3-jsonschema", "python3-jsonpatch", "python3-configobj")
     root = tools.debian("bookworm", "cloud-init", *needs, "python3-oauthlib", "python3-serial", "python3-six")
@@ -73,7 +75,8 @@ def test_installing_adds_what_is_missing_and_nothing_the_second_time(docker, sta
 @pytest.mark.slow
 def test_compose_serves_the_cpu_image(project, cpu_image, docker, tmp_path):
     (key := tmp_path / "the $key").write_text("right-key")
-    options = ("--port-offset", free_offset(), "--api-key-file", key)
+    (secrets := tmp_path / "the $secrets").write_text("SOME_TOKEN=from-the-file\n")
+    options = ("--port-offset", free_offset(), "--api-key-file", key, "--env-file", secrets, "--env", f"NOTE={AWKWARD}")
     (tmp_path / "compose.yaml").write_text(project.run("deploy", cpu_image, "--to", "compose", *options).stdout)
     program = tools.conda_forge("docker-compose") / "bin/docker-compose"
 
@@ -86,6 +89,7 @@ def test_compose_serves_the_cpu_image(project, cpu_image, docker, tmp_path):
     try:
         compose("up", "--wait")
         server = Container(docker, "lab-smollm2-cpu-1")
+        assert {f"NOTE={AWKWARD}", "SOME_TOKEN=from-the-file"} <= set(server.details["Config"]["Env"])
         prompt, answer = next(iter(scenarios.RECORDED["smollm2"].items()))
         url, key = f"{server.url(9000)}/v2/models/ensemble/generate", {"Authorization": "Bearer right-key"}
         assert requests.post(url, json=scenarios.tutorial_request(prompt), headers=key).json()["text_output"] == answer

@@ -19,7 +19,8 @@ from lab.services import free_offset, free_port, service, wait_for
 from lab.wheels import wheels
 from standin import gpu
 from trtbake.cache import link_tree
-from unit.deploy.records import of_kind, pod_of
+from unit.deploy.records import header_command, of_kind, pod_of
+from unit.deploy.test_environment import AWKWARD
 
 pytestmark = pytest.mark.slow
 
@@ -116,6 +117,16 @@ def test_a_job_pushes_the_image_that_its_name_means_on_this_machine(fleet, pushe
     assert pushed_image.partition("@")[0] + "@sha256:" in fleet.run("deploy", "tiny", "--to", "docker").stdout
 
 
+@pytest.mark.parametrize("by_tag", [False, True])
+def test_the_headers_command_makes_the_same_file(fleet, pushed_image, by_tag):
+    name, _, digest = pushed_image.partition("@")
+    image = f"{name.rpartition(':')[0]}:latest" if by_tag else "tiny"
+    text = fleet.run("deploy", image, "--to", "kubernetes", "--monitoring", "--env", "NOTE=it's\n$(A)").stdout
+    again = header_command(text)
+    assert again[1] == (f"{image}@{digest}" if by_tag else "tiny") and digest in text.splitlines()[1]
+    assert fleet.run(*again).stdout == text
+
+
 def test_a_job_warms_up_and_verifies_an_image_of_the_pytorch_backend(fleet, built_by_job):
     (found,) = json.loads(fleet.run("inspect", "--json", built_by_job("warmed")).stdout)["images"]
     assert found["manifest"]["warm_up"] == "done"
@@ -173,7 +184,9 @@ def test_the_docker_command_serves_a_split_engine(fleet, pushed_image, docker):
 def test_the_deployments_pod_joins_its_engine_requires_the_key_and_stops_cleanly(
     fleet, pushed_image, cluster, docker, tmp_path
 ):
-    text = fleet.run("deploy", pushed_image, "--to", "kubernetes", "--api-key-secret", "key", "--pre-pull").stdout
+    options = ("--api-key-secret", "key", "--pre-pull", "--env-secret", "more", "--env", f"NOTE={AWKWARD}")
+    text = fleet.run("deploy", pushed_image, "--to", "kubernetes", *options).stdout
+    cluster.run("create", "secret", "generic", "more", "--from-literal=HOME=/tmp")
     cluster.run("create", "secret", "generic", "key", "--from-literal=api-key=right-key")
     cluster.apply(text)
     (pod,) = wait_for(lambda: cluster.get("pods", "--selector=app.kubernetes.io/name=tiny"), "the Deployment's pod")
@@ -182,6 +195,7 @@ def test_the_deployments_pod_joins_its_engine_requires_the_key_and_stops_cleanly
     assert "join" in [volume["name"] for volume in pod["spec"]["volumes"]]
     with running_pod(pod["spec"], docker, cluster, tmp_path) as server:
         server.wait_for_probes(container)
+        assert {f"NOTE={AWKWARD}", "HOME=/tmp"} <= set(server.details["Config"]["Env"])
         url = f"{server.url(9000)}/v1/completions"
         assert requests.post(url, json=QUESTION).status_code == 401
         assert requests.post(url, json=QUESTION, headers=KEY).json()["choices"]

@@ -1,6 +1,8 @@
 """Records of images that were never built, with the sizes of real models."""
 
 import hashlib
+import re
+import subprocess
 from dataclasses import replace
 
 from ruamel.yaml import YAML
@@ -58,6 +60,32 @@ def of_kind(text, kind):
 
 def pod_of(workload):
     return workload["spec"]["template"]["spec"]
+
+
+def environment_of(container, inherited=()):
+    """As the kubelet makes it: $(NAME) is an earlier variable, if there is one, and $$ is one $."""
+    variables = dict(inherited)
+
+    def expanded(found):
+        return variables.get(found[1], found[0]) if found[1] else "$"
+
+    for one in container["env"]:
+        variables[one["name"]] = re.sub(r"\$\$|\$\(([^)]+)\)", expanded, one.get("value", ""))
+    return variables
+
+
+def words_given(program, script, shell="bash"):
+    """The arguments that a script gives to `program`, which is not run."""
+    stub = f'{program}() {{ printf "%s\\0" "$@"; }}\n'
+    printed = subprocess.run([shell], input=(stub + script).encode(), capture_output=True, check=True)
+    assert not printed.stderr
+    return printed.stdout.decode(errors="surrogateescape").split("\0")[:-1]
+
+
+def header_command(text):
+    """The arguments of the command in a file's header."""
+    lines = text.split("\n")
+    return words_given("trtbake", lines[lines.index("# This command makes it again:") + 1].removeprefix("#"))
 
 
 def size_of(quantity):

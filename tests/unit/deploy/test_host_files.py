@@ -16,7 +16,7 @@ TRAPS = strategies.sampled_from(["no", "On", "~", "1e3", "0o7", "22:22", "a:", "
 
 
 def words_of(command):
-    return shlex.split(command.replace("\\\n", ""))
+    return shlex.split(command.replace("\\\n", ""), comments=True)
 
 
 def settings_of(user_data, variable):

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from trtbake.deploy.names import Api, Mode, ServiceType
@@ -101,6 +103,27 @@ def test_room_for_joining_is_requested_and_gpus_are_limited():
     assert size_of(resources["requests"]["ephemeral-storage"]) > size_of(volumes["join"]["sizeLimit"]) > 140 * GB
     assert resources["limits"]["nvidia.com/gpu"] == "4"
     assert volumes["shm"] == {"medium": "Memory", "sizeLimit": "2Gi"}
+
+
+def memory_of(image, target="kubernetes"):
+    (made, *_) = documents(text_for(target, image))
+    (container,) = (made["spec"].get("predictor") or pod_of(made))["containers"]
+    return [size_of(container["resources"][kind]["memory"]) / 2**30 for kind in ("requests", "limits")]
+
+
+@pytest.mark.parametrize("target", ["kubernetes", "kserve"])
+@pytest.mark.parametrize("split", [False, True])
+@pytest.mark.parametrize("warm_up", [None, "done"], ids=["engine", "pytorch"])
+@pytest.mark.parametrize(("ranks", "expected"), [(1, [74.25, 80.5]), (4, [82, 96])])
+def test_the_memory_request_covers_all_ranks_loading_at_once(target, split, warm_up, ranks, expected):
+    image = record(ranks=ranks, engine=68 << 30, split=split)
+    assert memory_of(replace(image, manifest=replace(image.manifest, warm_up=warm_up)), target) == expected
+
+
+def test_a_cpu_image_asks_for_its_engine_and_the_cache_of_a_full_batch():
+    image = record("cpu", engine=3 << 30)
+    sizes = {"max_batch_size": 16, "max_seq_len": 2048, "kv_bytes_per_token": 1 << 17, "runtime_bytes_per_gpu": 0}
+    assert memory_of(replace(image, manifest=replace(image.manifest, **sizes))) == [2.25 + 3 + 4, 21.5]
 
 
 def test_a_roll_out_needs_no_spare_gpu():
