@@ -63,6 +63,7 @@ def test_gpu_selects_from_a_list_or_stands_for_auto(project):
         (gpu.H100, "h100-sxm-80gb"),
         (("NVIDIA H100 80GB HBM3", 9, 0, 60, 40 << 30), "h100-80gb-hbm3-60sm"),
         (("NVIDIA A30", 8, 0, 56, 24 << 30), "a30"),
+        (("NVIDIA RTX A4000", 8, 6, 48, 16 << 30), "rtx-a4000"),
     ],
 )
 def test_auto_and_doctor_read_the_driver(project, tmp_path, present, name):

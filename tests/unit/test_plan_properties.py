@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from lab import dimensions
 from lab.planning import call_of, errors_of, flags_of, model_of, published, recipe_of
 from lab.scenarios import RECORDED
+from lab.sizing import GOALS, check_alternatives, check_goal, check_warnings
 from lab.tiny_model import CONFIG
 from standin.flags import options, parser
 from standin.templates import required_placeholders
@@ -18,6 +19,7 @@ from trtbake.toolchains.nvidia.releases import RELEASES
 from trtbake.toolchains.trtllm.methods import METHODS
 
 thorough = settings(max_examples=600, suppress_health_check=list(HealthCheck))
+brief = settings(thorough, max_examples=50)
 cached_parser = cache(parser)
 choose = st.sampled_from
 VALUES = {
@@ -33,6 +35,7 @@ VALUES = {
     "max_seq_len": choose([1, 16, 1024, 8192, 200000]),
     "max_num_tokens": choose([8, 128, 2048, 65536]),
     "kv_cache_fraction": choose([0.01, 0.5, 0.95]),
+    "prefix_caching": st.booleans(),
     "streaming": st.booleans(),
     "default_max_tokens": choose([16, 512]),
     "served_names": choose(["a", "b"]),
@@ -90,6 +93,7 @@ def test_an_accepted_plan_keeps_to_its_releases_contract(documents, entry):
         cached_parser(tool, contract).parse_args(arguments)
         assert all(int(value) > 0 for value in given.values() if value and value.lstrip("-").isdigit())
     assert required_placeholders(contract) <= made.accepted.triton_parameters.keys()
+    assert made.accepted.triton_parameters["enable_kv_cache_reuse"] == str(made.prefix_caching).lower()
     assert made.accepted.memory.kv_cache_tokens >= made.accepted.limits.max_seq_len
 
 
@@ -102,6 +106,19 @@ def test_every_suggested_fix_is_accepted(documents, entry):
     for error in errors:
         assert error.change, error
         assert plan(documents, {**entry, **error.change}).ok, error
+    check_warnings(documents, cured(documents, entry))
+
+
+@brief
+@given(documents=MODELS, entry=entries())
+def test_every_listed_alternative_is_accepted(documents, entry):
+    check_alternatives(documents, entry)
+
+
+@brief
+@given(documents=MODELS, entry=entries(), goal=GOALS)
+def test_a_goal_is_met_or_its_nearest_is(documents, entry, goal):
+    check_goal(documents, entry, goal)
 
 
 def compiler_input(made):
@@ -127,6 +144,7 @@ def test_the_engine_key_changes_exactly_when_the_compilers_input_does(documents,
     assert (before.engine_key == after.engine_key) == (compiler_input(before) == compiler_input(after))
     if key in (
         "streaming",
+        "prefix_caching",
         "default_max_tokens",
         "served_names",
         "chat_template",

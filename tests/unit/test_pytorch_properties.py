@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from lab.dimensions import PYTORCH_MODELS
 from lab.planning import errors_of, llm_arguments_of, plan_of, published
+from lab.sizing import GOALS, check_alternatives, check_goal, check_warnings
 from lab.tools import CHECKOUT
 from standin import llmapi
 from trtbake import assets
@@ -18,6 +19,7 @@ from trtbake_server.models.generation import Generation
 from trtbake_server.pytorch import sampling
 
 thorough = settings(max_examples=300, suppress_health_check=list(HealthCheck))
+brief = settings(thorough, max_examples=25)
 choose = st.sampled_from
 FAMILIES = json.loads((CHECKOUT / "tests/data/families.json").read_text())
 VALUES = {
@@ -32,6 +34,7 @@ VALUES = {
     "max_seq_len": choose([1, 16, 1024, 8192, 200000]),
     "max_num_tokens": choose([8, 128, 2048, 65536]),
     "kv_cache_fraction": choose([0.01, 0.5, 0.95]),
+    "prefix_caching": st.booleans(),
     "warm_up": st.booleans(),
     "trust_remote_code": st.booleans(),
     "triton_parameters": choose([{"stream_interval": "4"}, {"bls_instance_count": "4"}, {"llm_arguments": "{}"}]),
@@ -63,12 +66,13 @@ def entries(draw):
 @given(documents=MODELS, entry=entries())
 def test_every_suggested_fix_is_accepted_and_every_accepted_plan_keeps_to_the_contract(documents, entry):
     plan = plan_of(documents, **entry)
-    for error in errors_of(plan):
+    for error in (errors := errors_of(plan)):
         if not error.change:
             assert 2 * plan.target.shape.parameters > 0.9 * MOST_BYTES, error
             return
         plan = plan_of(documents, **entry | error.change)
         assert plan.ok, error
+    check_warnings(documents, entry | next((error.change for error in errors), {}))
     if plan.target.toolchain.backend != "pytorch":
         return
     design = plan.accepted
@@ -77,9 +81,22 @@ def test_every_suggested_fix_is_accepted_and_every_accepted_plan_keeps_to_the_co
         arguments = llm_arguments_of(plan, sm)
         assert arguments.keys() <= llmapi.LLM.keys()
         assert arguments["kv_cache_config"].keys() <= llmapi.KV_CACHE_CONFIG.keys()
+        assert arguments["kv_cache_config"]["enable_block_reuse"] == plan.prefix_caching
         assert (arguments["sampler_type"], arguments["max_seq_len"]) == ("TRTLLMSampler", design.limits.max_seq_len)
     filled = parse(fill_all(TEMPLATES, design.triton_parameters)["tensorrt_llm"])
     assert filled.parameters["llm_arguments"].string_value == design.triton_parameters["llm_arguments"]
+
+
+@brief
+@given(documents=MODELS, entry=entries())
+def test_every_listed_alternative_is_accepted(documents, entry):
+    check_alternatives(documents, entry)
+
+
+@brief
+@given(documents=MODELS, entry=entries(), goal=GOALS)
+def test_a_goal_is_met_or_its_nearest_is(documents, entry, goal):
+    check_goal(documents, entry, goal)
 
 
 WORDS = st.lists(st.lists(st.integers(0, 9), min_size=1, max_size=3), max_size=3)

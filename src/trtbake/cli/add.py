@@ -2,15 +2,17 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Option
 
-from trtbake.errors import ProblemsFound, Refused
+from trtbake.errors import Change, ProblemsFound, Refused
 
 if TYPE_CHECKING:
     from trtbake.model.model import Model
+    from trtbake.plan.plan import Plan
 
 
 def _thinks(model: "Model") -> bool:
@@ -22,20 +24,77 @@ def _thinks(model: "Model") -> bool:
     return any(dialect_of(str(template)).thinks for template in templates.values())
 
 
+def _count(option: str, text: str | None) -> int | None:
+    from trtbake.recipe import spellings
+
+    try:
+        return None if text is None else spellings.count(text)
+    except spellings.BadValue as error:
+        raise Refused(f"{option}: {error.reason}", error.fix) from None
+
+
+def _refuse_deciding(plans: Sequence["Plan"], change: Change) -> None:
+    if "gpu" in change or "trust_remote_code" in change:
+        error = next(problem for plan in plans for problem in plan.problems if problem.severity == "error")
+        raise Refused(error.reason, f"{error.fix} That is your decision, so add the entry by hand.")
+
+
+def _change_that_fits(plans: Sequence["Plan"]) -> Change:
+    from trtbake.plan.fixes import describe
+    from trtbake.progress import say
+
+    if not (errors := [problem for plan in plans for problem in plan.problems if problem.severity == "error"]):
+        return {}
+    if not (change := errors[0].change):
+        raise ProblemsFound(errors)
+    _refuse_deciding(plans, change)
+    say(f"As it stands, {errors[0].reason}. So the entry has {describe(change)}.")
+    return change
+
+
+def _change_that_meets(plans: Sequence["Plan"], concurrency: int | None, context: int | None) -> Change:
+    from trtbake.plan.fixes import describe
+    from trtbake.plan.goal import goal_for, hardware, ways_to_meet
+    from trtbake.progress import say
+
+    goal = goal_for(plans[0], concurrency, context)
+    smallest, *others = ways_to_meet(plans, goal)
+    _refuse_deciding(plans, change := {**smallest.change, **goal.limits})
+    say(
+        f"The smallest that holds {goal} is {hardware(smallest.plan)}: its cache has "
+        f"{smallest.plan.accepted.memory.kv_cache_tokens:,} tokens. So the entry has {describe(change)}."
+    )
+    if smallest.change.get("quantization"):
+        size = smallest.plan.accepted.memory.engine_all_ranks
+        method = smallest.plan.accepted.precision.quantization
+        wider = (way.plan for way in others if way.plan.accepted.precision.quantization != method)
+        if plan := next((plan for plan in wider if plan.accepted.memory.engine_all_ranks > size), None):
+            say(f"Quantizing changes the answers, so check them. With more precision it takes {hardware(plan)}.")
+    return change
+
+
 def add(
     context: Context,
     source: Annotated[str, Argument(help="A Hub id, a Hub URL or a folder.")],
     gpu: Annotated[str | None, Option(help="The target. Default: the one in `defaults`, or this host's.")] = None,
     name: Annotated[str | None, Option(help="The entry's name. Default: the model's.")] = None,
+    concurrency: Annotated[
+        str | None, Option(metavar="N", help="Pick the smallest deployment that serves this many requests at once.")
+    ] = None,
+    tokens: Annotated[
+        str | None,
+        Option("--context", metavar="N", help="The tokens of each, prompt and answer together, such as 32k."),
+    ] = None,
 ) -> None:
     """Append an entry that fits the GPU."""
-    from trtbake.plan.fixes import describe
+    from trtbake.plan.planner import make_plans
     from trtbake.plan.resolve import plans_for
     from trtbake.progress import say
     from trtbake.recipe import edit, spellings
     from trtbake.recipe.pinning import PinResolver
 
     file: Path = context.obj
+    goal = _count("--concurrency", concurrency), _count("--context", tokens)
     source, revision = spellings.split_hub_url(source)
     name = name or re.sub(r"[^a-z0-9]+", "-", Path(source).resolve().name.lower()).strip("-") or "model"
     if Path(source).is_dir() and not Path(source).is_absolute():
@@ -51,15 +110,13 @@ def add(
         say(f"No engine converter reads this model. So the entry has `backend: {target.settings.backend}`.")
         # Written out, so that `render` needs no lock to know the base.
         settings |= {"backend": target.settings.backend, "triton": target.release}
-    if errors := [problem for plan in plans for problem in plan.problems if problem.severity == "error"]:
-        if not (change := errors[0].change):
-            raise ProblemsFound(errors)
-        if "gpu" in change or "trust_remote_code" in change:
-            raise Refused(errors[0].reason, f"{errors[0].fix} That is your decision, so add the entry by hand.")
-        say(f"As it stands, {errors[0].reason}. So the entry has {describe(change)}.")
-        settings |= change
+    change = _change_that_meets(plans, *goal) if any(goal) else _change_that_fits(plans)
+    settings |= change
     if loaded.recipes[name].settings.reasoning is None and _thinks(target.model):
         say("The model thinks before it answers. So the entry has `reasoning: separate`.")
         settings["reasoning"] = "separate"
     edit.append(file, name, settings)
+    written = make_plans(target.recipe.changed(change), target.model)
+    for warning in dict.fromkeys(str(problem) for plan in written for problem in plan.problems):
+        say(warning)
     print(name)

@@ -11,21 +11,25 @@ from rich.text import Text
 from trtbake.files import size_text
 from trtbake.model.model import Model
 from trtbake.plan import report
+from trtbake.plan.advice import has_small_cache
+from trtbake.plan.alternatives import alternatives
+from trtbake.plan.fixes import describe
 from trtbake.plan.layers import estimate, way_around_splitting
 from trtbake.plan.plan import Plan
 from trtbake.plan.survey import Outcome, Unplanned
+from trtbake.progress import table_lines
 from trtbake.toolchains.design import EngineDesign, Memory
 
 BAR_WIDTH = 60
 
 
-def show(outcomes: Sequence[Outcome]) -> None:
+def show(outcomes: Sequence[Outcome], *, with_alternatives: bool = False) -> None:
     console = Console(soft_wrap=True, highlight=False)
-    blocks = [Text("\n").join(_lines(outcome)) for outcome in outcomes]
+    blocks = [Text("\n").join(_lines(outcome, with_alternatives)) for outcome in outcomes]
     console.print(Text("\n\n").join(blocks))
 
 
-def _lines(outcome: Outcome) -> Iterator[Text]:
+def _lines(outcome: Outcome, with_alternatives: bool) -> Iterator[Text]:
     if isinstance(outcome, Unplanned):
         yield Text.assemble((outcome.name, "bold"), ": ", ("can't be planned", "red"))
     else:
@@ -37,6 +41,31 @@ def _lines(outcome: Outcome) -> Iterator[Text]:
             yield from _design_lines(outcome, outcome.design)
     for problem in outcome.problems:
         yield Text(textwrap.indent(str(problem), "  "), "red" if problem.severity == "error" else "yellow")
+    if with_alternatives and isinstance(outcome, Plan):
+        yield from _alternative_lines(outcome)
+
+
+def _alternative_lines(plan: Plan) -> Iterator[Text]:
+    if not (ways := alternatives(plan)):
+        yield Text("  alternatives: no number of these GPUs and no quantization makes this entry work")
+        return
+    rows = [("GPUS", "WEIGHTS", "CACHE", "CACHE TOKENS", "CONTEXT", "FULL REQUESTS", "PREFIX CACHING", "CHANGE")]
+    for way in ways:
+        design, precision = way.plan.accepted, way.plan.accepted.precision
+        rows.append(
+            (
+                str(way.plan.target.serving_gpus or "-"),
+                precision.quantization or precision.dtype,
+                precision.kv_cache_dtype or precision.dtype,
+                f"{design.memory.kv_cache_tokens:,}" + " (small)" * has_small_cache(way.plan),
+                f"{design.limits.max_seq_len:,}",
+                f"{design.full_requests:,}",
+                "on" if way.plan.prefix_caching else "off",
+                describe(way.change).replace("`", "") or "(this entry)",
+            )
+        )
+    yield Text("  alternatives", "dim")
+    yield from (Text(f"    {line}") for line in table_lines(rows))
 
 
 def _row(label: str, content: str | Text) -> Text:
@@ -53,12 +82,17 @@ def _design_lines(plan: Plan, design: EngineDesign) -> Iterator[Text]:
     yield _row("weights", _weights_text(target.model))
     yield _row("release", f"{toolchain.engine} on Triton {target.release}")
     yield _row("", design.evidence)
+    if driver := toolchain.driver(target.settings):
+        listed = f"NVIDIA lists {driver.listed} for CUDA {driver.cuda}"
+        yield _row("driver", f"{driver.oldest} or later; {listed}")
     chosen = report.chosen_limits(plan, design)
     limits = (f"{key} {value}{' (chosen)' * (key in chosen)}" for key, value in asdict(design.limits).items())
     yield _row("limits", ", ".join(limits))
     yield from _memory_lines(memory, "each GPU" if toolchain.serves_on_gpu else "memory")
-    requests = memory.kv_cache_tokens // design.limits.max_seq_len
-    yield _row("KV cache", f"{memory.kv_cache_tokens:,} tokens, or {requests:,} full-length requests")
+    yield _row("KV cache", f"{memory.kv_cache_tokens:,} tokens, or {design.full_requests:,} full-length requests")
+    yield _row("context", f"{design.limits.max_seq_len:,} of the model's {target.shape.context:,} tokens")
+    why_not = f": {design.reuse_obstacle.reason}" if design.reuse_obstacle else ", as the entry says"
+    yield _row("prefixes", "prefix caching is " + ("on" if plan.prefix_caching else f"off{why_not}"))
     needs = f"{size_text(memory.build_host_memory)} of host memory and {size_text(memory.build_disk)} of disk"
     if memory.quantizing_gpu_memory:
         needs = f"{size_text(memory.quantizing_gpu_memory)} of GPU memory to quantize, {needs}"

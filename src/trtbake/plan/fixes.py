@@ -19,6 +19,10 @@ def with_working_fix(problem: Problem, errors_after: ErrorsAfter) -> Problem:
     for key in reversed(list(change)):
         if (smaller := {k: v for k, v in change.items() if k != key}) and not errors_after(smaller):
             change = smaller
+    return with_change(problem, change)
+
+
+def with_change(problem: Problem, change: Change) -> Problem:
     return replace(problem, change=change, fix=f"{problem.fix} This works: {describe(change)}.")
 
 

@@ -8,6 +8,7 @@ from trtbake.errors import Problem, Refused
 from trtbake.files import size_text
 from trtbake.oci.limits import MOST_LAYERS, Limit, layer_limit
 from trtbake.oci.reference import Reference
+from trtbake.plan.drafts import draft_plans
 from trtbake.plan.parts import (
     OWN_LAYER_BYTES,
     PARTS,
@@ -19,7 +20,6 @@ from trtbake.plan.parts import (
     whole_file_layers,
 )
 from trtbake.plan.plan import Plan
-from trtbake.plan.planner import make_plans
 from trtbake.recipe.catalogue import Recipe
 from trtbake.toolchains.design import Shards
 
@@ -102,7 +102,7 @@ def way_around_splitting(plan: Plan) -> str | None:
     target = plan.target
     if target.settings.quantization:
         return None
-    (changed,) = make_plans(target.recipe.changed({"quantization": "fp8", "gpu": target.gpu.name}), target.model)
+    (changed,) = draft_plans(target.recipe.changed({"quantization": "fp8", "gpu": target.gpu.name}), target.model)
     if not changed.ok or (smaller := estimate(changed)).join_bytes:
         return None
     largest = size_text(max(smaller.engine_layers, default=0))

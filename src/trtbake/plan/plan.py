@@ -29,6 +29,10 @@ class Plan:
         assert self.design and self.ok, "only a plan without errors can be built"
         return self.design
 
+    @property
+    def prefix_caching(self) -> bool:
+        return bool(self.design and not self.design.reuse_obstacle and self.target.settings.prefix_caching is not False)
+
     @cached_property
     def engine_key(self) -> str:
         """A hash of all that reaches the compiler, and of nothing else."""

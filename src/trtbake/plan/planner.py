@@ -1,51 +1,25 @@
 """Plan a recipe for each of its GPUs."""
 
-from collections.abc import Sequence
-from dataclasses import astuple, replace
+from dataclasses import replace
 
 from trtbake.errors import Change, Problem
 from trtbake.model.model import Model
-from trtbake.plan import fixes, rules
+from trtbake.plan import advice, fixes, rules
+from trtbake.plan.drafts import draft_plans
 from trtbake.plan.plan import Plan
 from trtbake.recipe.catalogue import Recipe
-from trtbake.recipe.gpu_choice import listed_gpus
-from trtbake.toolchains.choice import toolchain_for, with_backend
-from trtbake.toolchains.design import Limits, Target
 
 
 def make_plans(recipe: Recipe, model: Model) -> list[Plan]:
     """One plan for each GPU of the recipe, which must not be `auto` any more."""
 
     def errors_after(change: Change) -> list[Problem]:
-        plans = _draft_plans(recipe.changed(change), model)
+        plans = draft_plans(recipe.changed(change), model)
         return [problem for plan in plans for problem in plan.problems if problem.severity == "error"]
 
     def finished(plan: Plan) -> Plan:
         problems = [fixes.with_working_fix(problem, errors_after) for problem in plan.problems]
+        problems += advice.warnings(plan)
         return replace(plan, problems=tuple(map(recipe.own, [*rules.content_problems(plan.target), *problems])))
 
-    return [finished(plan) for plan in _draft_plans(recipe, model)]
-
-
-def _draft_plans(recipe: Recipe, model: Model) -> list[Plan]:
-    toolchain = toolchain_for(recipe := with_backend(recipe, model))
-    targets = [Target(recipe, gpu, model, toolchain) for gpu in listed_gpus(recipe)]
-    plans = [
-        Plan(target, tuple(found for rule in (*toolchain.rules, *rules.RULES) for found in rule(target)), None)
-        for target in targets
-    ]
-    if not (sound := [plan.target for plan in plans if plan.ok]):
-        return plans
-    limits = _shared([toolchain.choose_limits(target) for target in sound])
-    for index, plan in enumerate(plans):
-        if plan.ok:
-            design = toolchain.design(plan.target, limits)
-            problems = (*plan.problems, *toolchain.check_design(plan.target, design))
-            base = recipe.settings.base_image or toolchain.base_image(recipe.settings)
-            plans[index] = Plan(plan.target, problems, design, base)
-    return plans
-
-
-def _shared(choices: Sequence[Limits]) -> Limits:
-    """All images of one list get the same limits, so that a client can't tell which one it reached."""
-    return Limits(*(min(values) for values in zip(*map(astuple, choices), strict=True)))
+    return [finished(plan) for plan in draft_plans(recipe, model)]

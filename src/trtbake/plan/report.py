@@ -1,10 +1,13 @@
 """Plans as JSON. Every item has the same keys, with null for what could not be worked out."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 from itertools import groupby
 from typing import Any
 
 from trtbake.errors import Problem, ProblemsFound, Refused
+from trtbake.plan.advice import has_small_cache
+from trtbake.plan.alternatives import Alternative, alternatives
 from trtbake.plan.layers import estimate, way_around_splitting
 from trtbake.plan.plan import Plan
 from trtbake.plan.survey import Outcome, Unplanned
@@ -15,6 +18,7 @@ UNKNOWN: dict[str, Any] = {
     **dict.fromkeys(("weights_bytes_per_gpu", "activations_bytes_per_gpu", "kv_bytes_per_token")),
     **dict.fromkeys(("kv_cache_tokens", "build_host_memory_bytes", "build_disk_bytes")),
     **dict.fromkeys(("layers", "join_bytes", "backend", "triton", "build_gpu_memory_bytes", "checkpoint_bytes")),
+    **dict.fromkeys(("driver", "model_context", "full_length_requests", "prefix_caching")),
     "locked": False,
     "weights_checked": False,
     "chosen": [],
@@ -51,6 +55,8 @@ def outcome_json(outcome: Outcome) -> dict[str, Any]:
     item |= {
         "backend": target.toolchain.backend,
         "triton": target.release,
+        "driver": asdict(driver) if (driver := target.toolchain.driver(target.settings)) else None,
+        "model_context": target.shape.context,
         "gpu": target.gpu.name,
         "gpus": target.serving_gpus,
         "parameters": target.shape.parameters,
@@ -58,13 +64,10 @@ def outcome_json(outcome: Outcome) -> dict[str, Any]:
     }
     if design := outcome.design:
         item |= {
-            "precision": asdict(design.precision),
-            "limits": {**asdict(design.limits), "max_prompt_tokens": design.max_prompt_tokens},
+            **_capacity_json(outcome, design),
             "chosen": chosen_limits(outcome, design),
-            "weights_bytes_per_gpu": design.memory.weights,
             "activations_bytes_per_gpu": design.memory.activations,
             "kv_bytes_per_token": design.memory.kv_bytes_per_token_all_ranks,
-            "kv_cache_tokens": design.memory.kv_cache_tokens,
             "build_host_memory_bytes": design.memory.build_host_memory,
             "build_gpu_memory_bytes": design.memory.quantizing_gpu_memory,
             "checkpoint_bytes": design.shards and design.memory.engine_all_ranks,
@@ -83,6 +86,26 @@ def outcome_json(outcome: Outcome) -> dict[str, Any]:
     return item
 
 
+def _capacity_json(plan: Plan, design: EngineDesign) -> dict[str, Any]:
+    return {
+        "precision": asdict(design.precision),
+        "limits": {**asdict(design.limits), "max_prompt_tokens": design.max_prompt_tokens},
+        "weights_bytes_per_gpu": design.memory.weights,
+        "kv_cache_tokens": design.memory.kv_cache_tokens,
+        "full_length_requests": design.full_requests,
+        "prefix_caching": plan.prefix_caching,
+    }
+
+
+def _alternatives_json(outcome: Outcome) -> list[dict[str, Any]]:
+    def item(way: Alternative) -> dict[str, Any]:
+        target = way.plan.target
+        place = {"change": dict(way.change), "gpu": target.gpu.name, "gpus": target.serving_gpus}
+        return place | _capacity_json(way.plan, way.plan.accepted) | {"small_cache": has_small_cache(way.plan)}
+
+    return [] if isinstance(outcome, Unplanned) else [item(way) for way in alternatives(outcome)]
+
+
 def _layers_json(plan: Plan) -> dict[str, Any]:
     expected = estimate(plan)
     layers = {
@@ -94,10 +117,18 @@ def _layers_json(plan: Plan) -> dict[str, Any]:
     return {"layers": layers, "join_bytes": expected.join_bytes}
 
 
-def refusal_json(error: Refused) -> dict[str, Any]:
+def survey_json(outcomes: Iterable[Outcome], *, with_alternatives: bool) -> dict[str, Any]:
+    def item(outcome: Outcome) -> dict[str, Any]:
+        return outcome_json(outcome) | ({"alternatives": _alternatives_json(outcome)} if with_alternatives else {})
+
+    return {"models": list(map(item, outcomes)), "problems": []}
+
+
+def refusal_json(error: Refused, *, with_alternatives: bool) -> dict[str, Any]:
     """For a catalogue that can't be loaded. Problems that belong to no one model are listed at the top."""
     problems = error.problems if isinstance(error, ProblemsFound) else (Problem("", error.reason, error.fix),)
     groups = groupby(sorted(problems, key=lambda problem: problem.model), key=lambda problem: problem.model)
     by_model = {name: tuple(group) for name, group in groups}
     general = [problem_json(problem) for problem in by_model.pop("", ())]
-    return {"models": [outcome_json(Unplanned(*group)) for group in by_model.items()], "problems": general}
+    outcomes = [Unplanned(*group) for group in by_model.items()]
+    return survey_json(outcomes, with_alternatives=with_alternatives) | {"problems": general}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from trtbake.errors import Problem
 from trtbake.plan.token_rules import token_problems
 from trtbake.plan.weight_rules import weight_problems
-from trtbake.toolchains.design import Target
+from trtbake.toolchains.design import EngineDesign, Target
 
 TOKENIZER_VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json")
 
@@ -58,6 +58,16 @@ def missing_parts(target: Target) -> Iterator[str]:
 def revision_needs_the_hub(target: Target) -> Iterator[Problem]:
     if target.settings.revision and target.recipe.folder:
         yield Problem("revision", "has no effect on a folder", "Remove `revision`.", severity="warning")
+
+
+def prefix_caching_is_possible(target: Target, design: EngineDesign) -> Iterator[Problem]:
+    if target.settings.prefix_caching and (obstacle := design.reuse_obstacle):
+        yield Problem(
+            "prefix_caching",
+            f"prefix caching can't be had: {obstacle.reason}",
+            f"Change `{obstacle.key}`, or do without." if obstacle.candidates else "Do without it.",
+            candidates=[*obstacle.candidates, {"prefix_caching": False}],
+        )
 
 
 def content_problems(target: Target) -> Iterator[Problem]:

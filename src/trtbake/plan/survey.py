@@ -5,9 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from trtbake.errors import Problem, ProblemsFound, Refused, TrtbakeError
+from trtbake.failures import explained
 from trtbake.plan.layers import layer_problems
 from trtbake.plan.plan import Plan
 from trtbake.plan.resolve import plans_for
+from trtbake.recipe.catalogue import Faulty
 from trtbake.recipe.pinning import PinResolver
 
 PARALLEL_LOOKUPS = 8
@@ -25,15 +27,18 @@ class Unplanned:
 Outcome = Plan | Unplanned
 
 
-def plan_all(resolvers: Sequence[PinResolver], gpu: str | None) -> list[Outcome]:
-    def plan_one(resolver: PinResolver) -> Sequence[Outcome]:
+def plan_all(resolvers: Sequence[PinResolver | Faulty], gpu: str | None) -> list[Outcome]:
+    def plan_one(resolver: PinResolver | Faulty) -> Sequence[Outcome]:
+        if isinstance(resolver, Faulty):
+            return [Unplanned(resolver.name, resolver.problems)]
         try:
             return [_with_layer_problems(plan) for plan in plans_for(resolver, gpu)]
         except ProblemsFound as error:
             return [Unplanned(resolver.recipe.name, error.problems)]
-        except TrtbakeError as error:
-            problem = resolver.recipe.own(Problem("", error.reason, error.fix))
-            return [Unplanned(resolver.recipe.name, (problem,), error.exit_code)]
+        except (TrtbakeError, OSError) as error:
+            failure = explained(error)
+            problem = resolver.recipe.own(Problem("", failure.reason, failure.fix))
+            return [Unplanned(resolver.recipe.name, (problem,), failure.exit_code)]
 
     with ThreadPoolExecutor(PARALLEL_LOOKUPS) as pool:
         return [outcome for outcomes in pool.map(plan_one, resolvers) for outcome in outcomes]

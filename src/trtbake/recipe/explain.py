@@ -1,6 +1,7 @@
 """Turn the schema's complaints into problems with a line, a key and a fix."""
 
 from collections.abc import Iterator
+from difflib import get_close_matches
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -8,22 +9,10 @@ from pydantic_core import ErrorDetails
 from trtbake.errors import Problem, nearest_or_all
 from trtbake.recipe import schema
 from trtbake.recipe.document import KeyPath, ParsedYaml, problem_at
+from trtbake.recipe.foreign_keys import FOREIGN_KEYS, RENAMED
 from trtbake.recipe.spellings import BadValue
 
-WHOLE_REQUEST = "Use `max_seq_len`: it limits the prompt and the answer together."
-# Keys that people bring from TensorRT-LLM's tools and from other servers.
-FOREIGN_KEYS = {
-    "max_input_len": WHOLE_REQUEST,
-    "max_output_len": WHOLE_REQUEST,
-    "max_model_len": WHOLE_REQUEST,
-    "tp": "Use `tensor_parallel`.",
-    "tp_size": "Use `tensor_parallel`.",
-    "pp": "Use `pipeline_parallel`.",
-    "pp_size": "Use `pipeline_parallel`.",
-    "model": "Use `source` for the model's Hub id, in an entry under `models`.",
-    "token": "Keep tokens out of this file: set HF_TOKEN, or run `hf auth login`.",
-    "hf_token": "Keep tokens out of this file: set HF_TOKEN, or run `hf auth login`.",
-}
+INDENT = "Indent it under `defaults` or under a model."
 NESTED: dict[str | int, type[schema.Section]] = {
     "calibration": schema.Calibration,
     "extra_args": schema.ExtraArguments,
@@ -60,13 +49,21 @@ def _reason_and_fix(detail: ErrorDetails, keys: KeyPath) -> tuple[str, str]:
 
 
 def _instead_of(keys: KeyPath) -> str:
-    key = str(keys[-1])
+    # A flag, or a key of vLLM's configuration file, has dashes.
+    key = str(keys[-1]).lower().lstrip("-").replace("-", "_")
     section = _section_holding(keys)
+    if key in section.model_fields:
+        return f"Did you mean `{key}`?"
     if section is schema.CatalogueFile and key in schema.Settings.model_fields:
-        return "Indent it under `defaults` or under a model."
+        return INDENT if key == keys[-1] else f"Did you mean `{key}`? {INDENT}"
     if section is schema.Settings and key in schema.CatalogueFile.model_fields:
         return "Move it to the top level, with no indent."
-    return FOREIGN_KEYS.get(key) or nearest_or_all(key, section.model_fields)
+    if section is schema.Settings:
+        # A mistyped `max_num_seqs` is nearer to that than to the key of ours that it resembles.
+        key = next(iter(get_close_matches(key, [*section.model_fields, *FOREIGN_KEYS], n=1, cutoff=0.9)), key)
+    if key in FOREIGN_KEYS:
+        return FOREIGN_KEYS[key] + (f" {INDENT}" if section is schema.CatalogueFile and key in RENAMED else "")
+    return nearest_or_all(key, section.model_fields)
 
 
 def _section_holding(keys: KeyPath) -> type[schema.Section]:
@@ -75,4 +72,6 @@ def _section_holding(keys: KeyPath) -> type[schema.Section]:
     if keys[0] == "gpus":
         return schema.DescribedGpu
     within_settings = keys[2:-1] if keys[0] == "models" else keys[1:-1]
+    if within_settings[:1] == ("overrides",):
+        within_settings = within_settings[2:]
     return NESTED[within_settings[0]] if within_settings else schema.Settings

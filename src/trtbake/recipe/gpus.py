@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -23,6 +23,10 @@ class Gpu:
     smi_names: tuple[str, ...] = ()
     aliases: tuple[str, ...] = ()
     nvlink: bool = False
+    # Whether it comes only with an Arm CPU.
+    arm: bool = False
+    # Whether `auto` takes the card's own reading of its memory, as it did before the card had a row.
+    auto_reads_memory: bool = False
 
     @property
     def sm(self) -> int:
@@ -55,6 +59,8 @@ GPUS = {
         tuple(row["smi_names"]),
         tuple(row.get("aliases", ())),
         row.get("nvlink", False),
+        row.get("arm", False),
+        row.get("auto_reads_memory", False),
     )
     for name, row in tomllib.loads(Path(__file__).with_suffix(".toml").read_text())["gpus"].items()
 }
@@ -85,10 +91,11 @@ def unknown(name: str, known: Iterable[str]) -> tuple[str, str]:
 
 def identify(device: Device, described: Mapping[str, Gpu]) -> Gpu:
     """The row for a GPU that is present. One without a row is described by its own readings."""
+    memory_mib = (device.memory_bytes >> 20) + DRIVER_RESERVE_MIB
     for gpu in (*described.values(), *(row for row in GPUS.values() if device.name in row.smi_names)):
         if gpu.is_like(device):
-            return gpu
+            return replace(gpu, memory_mib=memory_mib) if gpu.auto_reads_memory else gpu
     name = gpu_name(device.name)
     if name in GPUS or name in OTHER_NAMES:
         name += f"-{device.sm_count}sm"  # A slice or an unlisted variant must not take the full card's tag.
-    return Gpu(name, device.capability, device.sm_count, (device.memory_bytes >> 20) + DRIVER_RESERVE_MIB)
+    return Gpu(name, device.capability, device.sm_count, memory_mib)

@@ -1,10 +1,12 @@
 """What a toolchain is given, and what it makes of that."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from math import ceil
 from typing import TYPE_CHECKING
 
 from trtbake.compiler.executor import Step
+from trtbake.errors import Change
 from trtbake.model.model import Model
 from trtbake.model.shape import Shape
 from trtbake.recipe.catalogue import Recipe
@@ -99,6 +101,28 @@ class Shards:
 
 
 @dataclass(frozen=True)
+class Obstacle:
+    """Why a design lacks something."""
+
+    # The key of models.yaml that is to blame.
+    key: str
+    reason: str
+    # Changes that may remove it, best first.
+    candidates: Sequence[Change] = ()
+
+
+@dataclass(frozen=True)
+class Driver:
+    """What a release asks of NVIDIA's driver."""
+
+    cuda: str
+    # The version that NVIDIA pairs with that CUDA.
+    listed: str
+    # The first branch for that major version of CUDA. Below it an image needs forward compatibility.
+    oldest: str
+
+
+@dataclass(frozen=True)
 class EngineDesign:
     """What a toolchain makes of a target that it accepts."""
 
@@ -120,3 +144,14 @@ class EngineDesign:
     shards: Shards | None = None
     # As in the manifest's record of the GPU.
     runs_on: tuple[int, ...] = ()
+    # What rules out prefix caching, whatever `prefix_caching` says.
+    reuse_obstacle: Obstacle | None = None
+    # Without chunking a prompt must fit in one step.
+    chunks_prompts: bool = True
+    # A request's cache is allocated in blocks of at most this many tokens.
+    block_tokens: int = 1
+
+    @property
+    def full_requests(self) -> int:
+        """How many requests of `max_seq_len` tokens the cache holds at once."""
+        return self.memory.kv_cache_tokens // (ceil(self.limits.max_seq_len / self.block_tokens) * self.block_tokens)

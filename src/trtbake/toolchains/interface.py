@@ -10,7 +10,7 @@ from trtbake.compiler.platform import Platform
 from trtbake.compiler.workspace import Workspace
 from trtbake.errors import Problem
 from trtbake.recipe.schema import Calibration, Settings
-from trtbake.toolchains.design import EngineDesign, Limits, Precision, Target
+from trtbake.toolchains.design import Driver, EngineDesign, Limits, Precision, Target
 from trtbake_server.manifest import ServerRecord
 
 if TYPE_CHECKING:  # Its client is slow to import, and `plan` does not need it.
@@ -67,6 +67,9 @@ class Toolchain(Protocol):
 
     def release(self, settings: Settings) -> str:
         """The Triton release, as YY.MM."""
+
+    def driver(self, settings: Settings) -> Driver | None:
+        """None on the CPU, and for a release that is not known."""
 
     def base_image(self, settings: Settings) -> str:
         """The base, where `base_image` names no mirror."""

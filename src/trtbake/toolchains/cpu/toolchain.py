@@ -13,7 +13,7 @@ from trtbake.files import fingerprint
 from trtbake.recipe.schema import Calibration, Settings
 from trtbake.toolchains.cpu import apt_base
 from trtbake.toolchains.cpu.rules import RULES
-from trtbake.toolchains.design import EngineDesign, Limits, Memory, Precision, Target
+from trtbake.toolchains.design import Driver, EngineDesign, Limits, Memory, Obstacle, Precision, Target
 from trtbake.toolchains.interface import ALL_LIBRARIES, Rule, Serving, SubstituteBase
 from trtbake.toolchains.templates import OWN_ENSEMBLE
 from trtbake_server.manifest import ROOT, ServerRecord
@@ -59,6 +59,9 @@ class CpuToolchain:
 
     def release(self, settings: Settings) -> str:
         return "24.10"  # The release that Triton 2.51 belongs to.
+
+    def driver(self, settings: Settings) -> Driver | None:
+        return None
 
     def base_image(self, settings: Settings) -> str:
         return "docker.io/library/python:3.12-slim-bookworm"
@@ -108,6 +111,7 @@ class CpuToolchain:
             },
             evidence="trtbake's own tests build and run this engine",
             other_inputs={"libraries": fingerprint(REQUIREMENTS.read_text())},
+            reuse_obstacle=Obstacle("gpu", "the CPU engine has none"),
         )
 
     def check_design(self, target: Target, design: EngineDesign) -> Iterable[Problem]:

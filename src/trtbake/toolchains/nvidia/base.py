@@ -3,6 +3,7 @@
 import re
 import shutil
 from collections.abc import Collection
+from platform import machine
 
 from trtbake.compiler.executor import ENTRY_DIR, WORK_DIR
 from trtbake.compiler.platform import Platform
@@ -36,6 +37,15 @@ def installed_version(release: Release, platform: Platform) -> Version:
     if (major, minor) != release.tensorrt_llm:
         warn(f"{platform.name} has TensorRT-LLM {installed}, which is not the one listed for {release.name}")
     return major, minor
+
+
+def require_target_cpu(target: Target) -> None:
+    """An H100 NVL passes for a GH200's GPU, and some builds need no GPU. But an image is for the CPU that built it."""
+    if target.gpu.arm and machine() != "aarch64":
+        raise Refused(
+            f"{target.gpu.name} has an Arm CPU, and an image that is built here is for {machine()}",
+            "Build on the target.",
+        )
 
 
 def lacks_own_code(target: Target) -> bool:

@@ -7,6 +7,9 @@ The table is closed: earlier images lack the converters, and TensorRT-LLM 1.3 re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from trtbake.toolchains.design import Driver
+from trtbake_server.checks import OLDEST_DRIVER
+
 Version = tuple[int, int]
 # The 25.08 image's own Dockerfile makes 50 layers, on top of all those of NVIDIA's minimal Triton image.
 BASE_LAYERS = 75
@@ -67,6 +70,12 @@ RELEASES = {
         Release("26.07", (1, 2), "10.14.1.48", "13.1", "590.44.01", 14.2, "26.07"),
     )
 }
+
+
+def driver_for(name: str) -> Driver | None:
+    if not (release := RELEASES.get(name)):
+        return None
+    return Driver(release.cuda, release.driver, str(OLDEST_DRIVER[int(release.cuda.partition(".")[0])]))
 
 
 def nearest_release(name: str, offered: Iterable[str]) -> str:

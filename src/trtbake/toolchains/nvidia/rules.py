@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from trtbake.errors import Change, Problem
-from trtbake.toolchains.design import Target
+from trtbake.toolchains.design import Obstacle, Target
 from trtbake.toolchains.nvidia.releases import RELEASES, Version
 
 MOST_GPUS = 8
@@ -50,6 +50,14 @@ def needs_version(target: Target, version: Version, what: str) -> Iterator[Probl
 
 def gpu_is_supported(target: Target) -> Iterator[Problem]:
     gpu = target.gpu
+    if gpu.arm:
+        yield Problem(
+            "gpu",
+            f"{gpu.name} has an Arm CPU, on which trtbake has not been tested",
+            f"Build on such a machine. Check that the {target.release} base image is published for linux/arm64"
+            f"{f', and that one machine has {target.ranks} of these GPUs' if target.ranks > 1 else ''}.",
+            severity="warning",
+        )
     if gpu.sm < min(FIRST_VERSION_FOR_SM):
         reason = f"TensorRT-LLM needs compute capability 8.0 or later, and the target is {gpu}"
         yield Problem("gpu", reason, "Choose a newer GPU.", candidates=[{"gpu": "l4-24gb"}])
@@ -64,6 +72,18 @@ def head_size_has_kernels(target: Target) -> Iterator[Problem]:
     if target.shape.head_size not in HEAD_SIZES and not target.shape.latent_attention:
         reason = f"attention has no kernel for head size {target.shape.head_size}"
         yield Problem("source", reason, f"Choose a model whose head size is one of {HEAD_SIZES}.")
+
+
+def head_size_obstacle(target: Target) -> Obstacle | None:
+    if (size := target.shape.head_size) in HEAD_SIZES_WITHOUT_PAGED_CONTEXT:
+        return Obstacle("source", f"paged context attention has no kernel for head size {size}")
+    return None
+
+
+def window_obstacle(window: int) -> Obstacle:
+    """Reuse is not known to be sound with a sliding window in every release."""
+    reason = f"requests may be longer than the model's sliding window of {window:,} tokens"
+    return Obstacle("max_seq_len", reason, [{"max_seq_len": window}])
 
 
 def one_machine(target: Target, other_tensor_sizes: Iterable[Change]) -> Iterator[Problem]:

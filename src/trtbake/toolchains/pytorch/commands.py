@@ -5,8 +5,9 @@ from typing import Any
 
 from trtbake.compiler.executor import ENTRY_DIR, MODEL_DIR, Step
 from trtbake.compiler.workspace import PROGRAM
-from trtbake.toolchains.design import Limits, Target
+from trtbake.toolchains.design import Limits, Obstacle, Target
 from trtbake.toolchains.nvidia.base import CALIBRATION_DIR, flags
+from trtbake.toolchains.nvidia.rules import head_size_obstacle, window_obstacle
 from trtbake.toolchains.nvidia.sizing import max_prompt_tokens
 from trtbake.toolchains.pytorch import formats, memory
 from trtbake.toolchains.pytorch.families import SUPPORT
@@ -37,12 +38,19 @@ def _expert_kernels(target: Target) -> dict[int, str]:
     return {}
 
 
-def planned_arguments(target: Target, limits: Limits) -> dict[str, Any]:
+def reuse_obstacle(target: Target, limits: Limits) -> Obstacle | None:
+    if not SUPPORT[target.shape.architecture].reuses_cache:
+        return Obstacle("source", f"the PyTorch backend can't reuse the cache of {target.shape.architecture}")
+    windows = memory.attention_windows(target, limits)
+    return head_size_obstacle(target) or (window_obstacle(min(windows)) if windows else None)
+
+
+def planned_arguments(target: Target, limits: Limits, *, may_reuse: bool = True) -> dict[str, Any]:
     """Every limit is passed, as the defaults are far too large. The image adds its paths and the cache's share."""
     settings, shape, support = target.settings, target.shape, SUPPORT[target.shape.architecture]
     windows, chunked = memory.attention_windows(target, limits), memory.sizing(target).chunks_prompts
     cache = {
-        "enable_block_reuse": support.reuses_cache and chunked and not windows,
+        "enable_block_reuse": may_reuse and not reuse_obstacle(target, limits),
         "dtype": settings.kv_cache_dtype,
         "max_attention_window": windows,
         "mamba_ssm_cache_dtype": shape.state_dtype,
@@ -77,8 +85,8 @@ def prompt_limit(target: Target, limits: Limits) -> int:
     return max_prompt_tokens(limits, chunked=memory.sizing(target).chunks_prompts)
 
 
-def _arguments_text(target: Target, limits: Limits) -> str:
-    return json.dumps(planned_arguments(target, limits), separators=(",", ":"))
+def _arguments_text(target: Target, limits: Limits, *, may_reuse: bool) -> str:
+    return json.dumps(planned_arguments(target, limits, may_reuse=may_reuse), separators=(",", ":"))
 
 
 def steps(target: Target, limits: Limits) -> tuple[Step, ...]:
@@ -98,7 +106,8 @@ def steps(target: Target, limits: Limits) -> tuple[Step, ...]:
         model_dir=CHECKPOINT_DIR,
         tokenizer_dir=f"{ENTRY_DIR}/tokenizer",
         output_dir=KERNELS_DIR,
-        arguments=_arguments_text(target, limits),
+        # Whatever `prefix_caching` says, so that it stays out of the engine key.
+        arguments=_arguments_text(target, limits, may_reuse=True),
         max_prompt_tokens=prompt_limit(target, limits),
         vocab_size=vocabulary,
     )
@@ -112,7 +121,7 @@ def parameters(target: Target, limits: Limits) -> dict[str, str]:
         **settings.triton_parameters,
         "engine_dir": f"{ROOT}/engine",
         "tokenizer_dir": f"{ROOT}/tokenizer",
-        "llm_arguments": _arguments_text(target, limits),
+        "llm_arguments": _arguments_text(target, limits, may_reuse=settings.prefix_caching is not False),
         "max_prompt_tokens": str(prompt_limit(target, limits)),
         "vocabulary_size": str(target.shape.vocabulary),
         "triton_max_batch_size": str(limits.max_batch_size),

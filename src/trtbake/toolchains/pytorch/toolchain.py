@@ -15,10 +15,11 @@ from trtbake.model.model import Model
 from trtbake.progress import warn
 from trtbake.recipe import calibration
 from trtbake.recipe.schema import Calibration, Settings
-from trtbake.toolchains.design import EngineDesign, Limits, Shards, Target
+from trtbake.toolchains.design import Driver, EngineDesign, Limits, Shards, Target
 from trtbake.toolchains.interface import Rule, Serving, SubstituteBase
 from trtbake.toolchains.nvidia import base, fit
-from trtbake.toolchains.nvidia.releases import BASE_LAYERS, RELEASES
+from trtbake.toolchains.nvidia.releases import BASE_LAYERS, RELEASES, driver_for
+from trtbake.toolchains.nvidia.sizing import BLOCK_TOKENS
 from trtbake.toolchains.pytorch import commands, formats, memory, probe, releases, rules
 from trtbake.toolchains.pytorch.families import SUPPORT, implements_rope
 from trtbake.toolchains.templates import OWN_ENSEMBLE
@@ -66,6 +67,9 @@ class PytorchToolchain:
     def release(self, settings: Settings) -> str:
         return releases.release_of(settings)
 
+    def driver(self, settings: Settings) -> Driver | None:
+        return driver_for(self.release(settings))
+
     def base_image(self, settings: Settings) -> str:
         if problems := list(releases.unknown_release(settings)):
             raise ProblemsFound(problems)
@@ -92,6 +96,9 @@ class PytorchToolchain:
             calibration=self.calibration(target),
             shards=Shards(tuple(memory.checkpoint_files(target)), stored.largest_tensor if stored else 0),
             runs_on=tuple(sorted({*formats.capable_sms(target), target.gpu.sm})),
+            reuse_obstacle=commands.reuse_obstacle(target, limits),
+            chunks_prompts=memory.sizing(target).chunks_prompts,
+            block_tokens=BLOCK_TOKENS,
         )
 
     def check_design(self, target: Target, design: EngineDesign) -> Iterator[Problem]:
@@ -114,6 +121,7 @@ class PytorchToolchain:
             path.rename(folder / NEWER / path.name)
 
     def probe(self, target: Target, design: EngineDesign, workspace: Workspace) -> Sequence[Step]:
+        base.require_target_cpu(target)
         if workspace.gpu:
             probe.probe(target, design, workspace, REQUIREMENTS.read_text())
         else:

@@ -1,6 +1,8 @@
 """Values for the placeholders of NVIDIA's five templates."""
 
-from trtbake.toolchains.design import Limits, Target
+from trtbake.toolchains.design import Limits, Obstacle, Target
+from trtbake.toolchains.nvidia.rules import window_obstacle
+from trtbake.toolchains.trtllm.precision import paging_obstacle
 from trtbake_server.manifest import ROOT
 
 GRAMMAR_FILE = "xgrammar_tokenizer_info.json"
@@ -36,8 +38,8 @@ FIXED = {
 }
 # What the plan sets, with the key of models.yaml that decides it where there is one.
 PLANNED: dict[str, str | None] = {
-    **dict.fromkeys((*FIXED, *GUIDED_DECODING, "logits_datatype")),
-    **dict.fromkeys(("enable_chunked_context", "enable_kv_cache_reuse")),
+    **dict.fromkeys((*FIXED, *GUIDED_DECODING, "logits_datatype", "enable_chunked_context")),
+    "enable_kv_cache_reuse": "prefix_caching",
     "triton_max_batch_size": "max_batch_size",
     "decoupled_mode": "streaming",
     "kv_cache_free_gpu_mem_fraction": "kv_cache_fraction",
@@ -57,6 +59,11 @@ def attention_windows(target: Target, limits: Limits) -> str | None:
     return ",".join(map(str, [*[window] * (every - 1), limits.max_seq_len]))
 
 
+def reuse_obstacle(target: Target, limits: Limits) -> Obstacle | None:
+    window = target.shape.sliding_window
+    return paging_obstacle(target) or (window_obstacle(window) if window and window < limits.max_seq_len else None)
+
+
 def parameters(target: Target, limits: Limits, *, paged_context: bool, logits: str = "float32") -> dict[str, str]:
     settings, windows = target.settings, attention_windows(target, limits)
     values = {
@@ -68,7 +75,6 @@ def parameters(target: Target, limits: Limits, *, paged_context: bool, logits: s
         "logits_datatype": "TYPE_FP16" if logits == "float16" else "TYPE_FP32",
         "kv_cache_free_gpu_mem_fraction": str(settings.kv_cache_fraction),
         "enable_chunked_context": str(paged_context).lower(),
-        # Reuse is not known to be sound with a sliding window in every release.
-        "enable_kv_cache_reuse": str(paged_context and not windows).lower(),
+        "enable_kv_cache_reuse": str(paged_context and not windows and settings.prefix_caching is not False).lower(),
     }
     return values | ({"max_attention_window_size": windows} if windows else {})

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from trtbake.errors import Change
 from trtbake.model.model import Model
-from trtbake.toolchains.design import Precision, Target
-from trtbake.toolchains.nvidia.rules import HEAD_SIZES_WITHOUT_PAGED_CONTEXT
+from trtbake.toolchains.design import Obstacle, Precision, Target
+from trtbake.toolchains.nvidia.rules import head_size_obstacle
 from trtbake.toolchains.trtllm.families import family_of
 from trtbake.toolchains.trtllm.methods import METHODS, Method
 
@@ -81,8 +82,20 @@ def fp8_attention(target: Target) -> bool:
     return bool(chosen and chosen.fp8_attention) and precision(target).kv_cache_dtype == "fp8"
 
 
+def paging_obstacle(target: Target) -> Obstacle | None:
+    """Older builders raise in the cases where newer ones turn paged context attention off."""
+    cache = precision(target).kv_cache_dtype
+    if (obstacle := head_size_obstacle(target)) or cache is None or fp8_attention(target):
+        return obstacle
+    reason = f"an engine can neither chunk prompts nor reuse their cache when that is {cache}"
+    candidates: list[Change] = [{"kv_cache_dtype": None}]
+    if cache == "fp8":
+        reason += ", unless the weights are fp8, w4a8_awq or nvfp4"
+        # Weights that were quantized on purpose would grow.
+        candidates.insert(1 if method(target) else 0, {"quantization": "fp8"})
+    return Obstacle("kv_cache_dtype" if target.settings.kv_cache_dtype else "source", reason, candidates)
+
+
 def paged_context(target: Target) -> bool:
-    """Chunked context and KV reuse need it. Older builders raise in the cases where newer ones turn it off."""
-    if target.shape.head_size in HEAD_SIZES_WITHOUT_PAGED_CONTEXT:
-        return False
-    return precision(target).kv_cache_dtype is None or fp8_attention(target)
+    """Chunked context and KV reuse need it."""
+    return paging_obstacle(target) is None

@@ -13,11 +13,11 @@ from trtbake.files import fresh_folder
 from trtbake.model.model import Model
 from trtbake.progress import warn
 from trtbake.recipe.schema import Calibration, Settings
-from trtbake.toolchains.design import EngineDesign, Limits, Target
+from trtbake.toolchains.design import Driver, EngineDesign, Limits, Target
 from trtbake.toolchains.interface import Rule, Serving, SubstituteBase
 from trtbake.toolchains.nvidia import base, fit
-from trtbake.toolchains.nvidia.releases import BASE_LAYERS, RELEASES
-from trtbake.toolchains.nvidia.sizing import max_prompt_tokens
+from trtbake.toolchains.nvidia.releases import BASE_LAYERS, RELEASES, driver_for
+from trtbake.toolchains.nvidia.sizing import BLOCK_TOKENS, max_prompt_tokens
 from trtbake.toolchains.trtllm import commands, memory, parameters, precision, probe, read_back
 from trtbake.toolchains.trtllm.families import SUPPORT
 from trtbake.toolchains.trtllm.rules import problems, support
@@ -56,6 +56,9 @@ class TrtllmToolchain:
     def release(self, settings: Settings) -> str:
         return settings.triton
 
+    def driver(self, settings: Settings) -> Driver | None:
+        return driver_for(self.release(settings))
+
     def base_image(self, settings: Settings) -> str:
         if found := list(support.unknown_release(settings)):
             raise ProblemsFound(found)
@@ -80,6 +83,9 @@ class TrtllmToolchain:
             triton_parameters=parameters.parameters(target, limits, paged_context=paged),
             evidence=release.evidence,
             calibration=self.calibration(target),
+            reuse_obstacle=parameters.reuse_obstacle(target, limits),
+            chunks_prompts=paged,
+            block_tokens=BLOCK_TOKENS,
         )
 
     def check_design(self, target: Target, design: EngineDesign) -> Iterator[Problem]:
@@ -93,6 +99,7 @@ class TrtllmToolchain:
         """The base has all that serves the engine."""
 
     def probe(self, target: Target, design: EngineDesign, workspace: Workspace) -> Sequence[Step]:
+        base.require_target_cpu(target)
         return probe.probe(target, design, workspace)
 
     def compile(self, target: Target, design: EngineDesign, steps: Sequence[Step], workspace: Workspace) -> None:
