@@ -104,6 +104,8 @@ def join(root: Path, scratch: Path) -> Joined:
             copy.truncate(position)
             if place:
                 _reserve(copy, position)
+        # The largest first, so that none of them is left to be copied alone.
+        jobs.sort(key=lambda job: job[0].size, reverse=True)
         with ThreadPoolExecutor(min(MOST_THREADS, 2 * len(os.sched_getaffinity(0)))) as pool:
             list(pool.map(lambda job: _copy_checked(root, *job), jobs))
     except BaseException as error:

@@ -17,8 +17,10 @@ PARTS = ("lib", *ENTRY_PARTS, COMPILED, "entrypoint", "repository", "manifest.js
 ENGINE = "engine"
 # The folder of the bundle that holds the pieces of engine files.
 PIECES = "parts"
-# Small pieces travel side by side, and a broken transfer repeats little.
-USUAL_PIECE = 2 << 30
+# Small pieces travel side by side, and a broken transfer repeats little. This is their mean size.
+USUAL_PIECE = 512 << 20
+# No piece is made larger than this for the sake of a slope, as a registry may limit each connection's speed or time.
+LARGEST_IN_SLOPE = 2 << 30
 # Past this many, pieces grow instead. It leaves a few layers for images that are built on ours.
 USUAL_ENGINE_LAYERS = 32
 SMALLEST_LIMIT = 1_000_000
@@ -39,11 +41,19 @@ def layers_for_each_file(files: int, base_layers: int) -> int:
 
 
 def piece_sizes(size: int, limit: int, most_pieces: int = USUAL_ENGINE_LAYERS) -> list[int]:
-    """Even pieces, or the whole where that fits. Only `limit` makes them more than `most_pieces`."""
+    """The whole where that fits, or else pieces. Only `limit` makes them more than `most_pieces`.
+
+    A runtime downloads layers side by side, and unpacks them in turn. Even pieces would arrive together, and all be
+    unpacked afterwards. So each is larger than the one before, unless the limit dictates their number.
+    """
     if size <= (room := room_in(limit)):
         return [size]
-    count = max(-(-size // room), min(-(-size // USUAL_PIECE), most_pieces))
-    return [size // count + (index < size % count) for index in range(count)]
+    fewest = -(-size // room)
+    count = max(fewest, min(-(-size // USUAL_PIECE), most_pieces))
+    mean, rest = divmod(size, count)
+    headroom = max(min(room, LARGEST_IN_SLOPE) - mean, 0) if count > fewest else 0
+    half_step = min(mean // (count + 1), headroom // (count - 1))
+    return [mean + (index < rest) + half_step * (2 * index + 1 - count) for index in range(count)]
 
 
 def runs(sizes: Sequence[int], room: int) -> list[range]:

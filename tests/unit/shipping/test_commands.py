@@ -18,7 +18,7 @@ def test_a_plan_shows_the_split_and_suggests_fp8_where_the_gpu_has_it(project, l
         {"h": llama, "a": llama | {"gpu": "a100"}, "f": llama | {"quantization": "fp8"}}, registry="ghcr.io/o"
     )
     hopper, ampere, small = project.plan()
-    assert len(hopper["layers"]["engine_bytes"]) == 8
+    assert len(hopper["layers"]["engine_bytes"]) == 30
     assert 16e9 < hopper["join_bytes"] == sum(hopper["layers"]["engine_bytes"]) < 16.2e9
     assert "fp8" in hopper["layers"]["advice"]
     assert (ampere["layers"]["advice"], small["join_bytes"]) == (None, 0)

@@ -48,12 +48,32 @@ def test_the_base_is_kept_and_stable_parts_come_first(bundle, base):
 
 
 @given(size=strategies.integers(1, 10**12), limit=strategies.integers(10**8, 10**11))
-def test_pieces_are_even_and_fit(size, limit):
-    sizes = layout.piece_sizes(size, limit)
+def test_pieces_add_up_and_fit(size, limit):
+    sizes, room = layout.piece_sizes(size, limit), layout.room_in(limit)
     assert sum(sizes) == size
-    assert max(sizes) - min(sizes) <= 1
-    assert max(sizes) < limit
-    assert len(sizes) in (1, 32) or max(sizes) <= 2 * 2**30 or len(sizes) == -(-size // layout.room_in(limit))
+    assert 0 < min(sizes) <= max(sizes) <= room
+    assert len(sizes) <= 32 or len(sizes) == -(-size // room)
+    assert max(sizes) <= 2 * 2**30 or max(sizes) - min(sizes) <= 1
+
+
+@pytest.mark.parametrize(
+    ("gb", "limit_gb", "count", "first_mb", "last_mb"),
+    [(4, 3.9, 8, 111, 889), (16, 10, 30, 34, 1032), (48, 10, 32, 853, 2147), (80, 10, 32, 2500, 2500)],
+)
+def test_each_piece_is_larger_than_the_one_before_up_to_2_gib(gb, limit_gb, count, first_mb, last_mb):
+    sizes = layout.piece_sizes(gb * 10**9, int(limit_gb * 10**9))
+    assert (len(sizes), round(sizes[0] / MB), round(sizes[-1] / MB)) == (count, first_mb, last_mb)
+    assert sizes == sorted(sizes)
+
+
+def test_the_pieces_of_all_ranks_are_in_one_rising_row(tmp_path):
+    (tmp_path / "engine").mkdir()
+    for rank in range(2):
+        with (tmp_path / f"engine/rank{rank}.engine").open("wb") as file:
+            file.truncate(12 * 10**9)
+    *engine, _ = layout.lay_out(tmp_path, "engine", 10**10, 75)
+    assert [contents.piece_of for contents in engine] == ["rank0.engine", "rank1.engine"] * 16
+    assert engine[0].size == engine[1].size < engine[2].size < engine[-1].size
 
 
 @pytest.mark.parametrize(("base_layers", "pieces"), [(1, 32), (75, 32), (97, 20), (101, 16)])

@@ -82,6 +82,8 @@ def lay_out(bundle: Path, part: str, limit: int, base_layers: int) -> list[Conte
     small = [member for member in members if member not in large]
     most_pieces = layers_for_each_file(len(large) or 1, base_layers)
     pieces = [layer for member in large if member.size > room for layer in _pieces(member, limit, most_pieces)]
+    # The ranks take turns, so that the layers grow from the first to the last, and are unpacked as they arrive.
+    pieces.sort(key=lambda layer: layer.members[-1].offset)
     shared = whole_file_layers([member.archived_size for member in whole], limit, base_layers)
     return [
         *pieces,
