@@ -24,16 +24,22 @@ jobs:
         with:
           # Only the last step gets the token.
           persist-credentials: false
-      - name: Lock and render
+      - name: Install trtbake
+        env:
+          TRTBAKE_REPOSITORY: ${{ secrets.TRTBAKE_REPOSITORY }}
+        run: bash .github/install-trtbake.sh
+      - name: Lock, and render where Dockerfiles are kept
         env:
           HF_TOKEN: ${{ secrets.HF_TOKEN }}
-        run: ./build.py lock --update && ./build.py render
+        run: |
+          trtbake lock --update
+          if [ -n "$(git ls-files '*images/*/recipe.yaml')" ]; then trtbake render; fi
       - name: Open or refresh the pull request
         env:
           GH_TOKEN: ${{ github.token }}
           BRANCH: update-lock
         run: |
-          git add models.lock images
+          git add --all
           if git diff --cached --quiet; then
             echo "The lock is current." >>"$GITHUB_STEP_SUMMARY"
             exit

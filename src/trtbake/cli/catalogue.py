@@ -1,15 +1,21 @@
 """`init` and `list`."""
 
 import json
+from typing import Annotated
 
-from typer import Context
+from typer import Context, Option
 
 from trtbake.cli import options
 from trtbake.errors import Refused, program
 from trtbake.progress import print_table
 
 
-def init(context: Context) -> None:
+def init(
+    context: Context,
+    github: Annotated[
+        bool, Option("--github", help="Also write GitHub workflows that build its images. It may exist already.")
+    ] = False,
+) -> None:
     """Start a catalogue, with its JSON Schema for editors."""
     from trtbake.files import json_text, write_atomically
     from trtbake.progress import say
@@ -18,13 +24,21 @@ def init(context: Context) -> None:
 
     file = context.obj
     with editing(file):
-        if file.exists():
+        if not file.exists():
+            write_atomically(file.with_name(edit.SCHEMA_FILE), json_text(schema.json_schema()))
+            # Last, so that `init` can be repeated after a failure.
+            write_atomically(file, edit.STARTER)
+            print(file)
+        elif not github:
             raise Refused(f"{file} already exists", f"Extend it with `{program()} add`, or name another with -f.")
-        write_atomically(file.with_name(edit.SCHEMA_FILE), json_text(schema.json_schema()))
-        # Last, so that `init` can be repeated after a failure.
-        write_atomically(file, edit.STARTER)
-    print(file)
-    say(f'Try it: {program()} run smollm2-cpu --prompt "What is the capital of Denmark?"')
+    if not github:
+        say(f'Try it: {program()} run smollm2-cpu --prompt "What is the capital of Denmark?"')
+        return
+    from trtbake.ship.github.writing import write_workflows
+
+    for path in write_workflows(file):
+        print(path)
+    say(f"The workflows need a `registry` in {file}, and the lock that `{program()} lock` writes. Commit them all.")
 
 
 def list_models(context: Context, gpu: options.Gpu = None, as_json: options.Json = False) -> None:

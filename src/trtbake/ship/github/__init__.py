@@ -1,0 +1,1 @@
+"""GitHub Actions for a repository that has only a catalogue."""
