@@ -55,3 +55,11 @@ def test_a_goal_out_of_reach_is_refused_with_the_nearest(project, add_llama, con
     said = add_llama("--concurrency", 1000, "--context", context, expect=2)
     assert reason in said and not (project.folder / "models.yaml").exists()
     assert "is 8 x h100" in add_llama(*re.search("ask for `(.*)`", said)[1].split())
+
+
+def test_a_goal_is_met_on_every_gpu_of_the_defaults(project):
+    published_folder(project.folder / "llama", "Llama-3.1-8B-Instruct")
+    defaults = {"gpu": ["l40s", "h100"], "overrides": {"h100": {"kv_cache_fraction": 0.2}}}
+    (project.folder / "models.yaml").write_text(f"defaults: {json.dumps(defaults)}\n")
+    project.run("add", "./llama", "--concurrency", 20, "--context", "8k")
+    assert [item["full_length_requests"] >= 20 for item in project.plan()] == [True, True]

@@ -36,6 +36,7 @@ def test_a_name_of_vllms_is_pointed_to_ours_in_every_spelling_and_place(key, hin
     for spelling in (key, key.replace("_", "-"), f"--{key.replace('_', '-')}", key.upper()):
         assert hint in fix_for(f"models:\n  m:\n    source: a/b\n    {spelling}: 1\n")
         assert hint in fix_for(f"defaults: {{{spelling}: 1}}\n")
+    assert hint in fix_for(f"models:\n  m: {{source: a/b, gpu: l4, overrides: {{l4: {{{key}: 1}}}}}}\n")
 
 
 def test_dashes_and_the_top_level():

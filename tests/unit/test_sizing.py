@@ -72,6 +72,16 @@ def test_a_list_costs_its_larger_gpu_context():
     assert ("instead of 131,072" in large.problems[0].reason, small.problems) == (True, ())
 
 
+def test_a_gpu_with_overrides_is_advised_by_itself():
+    def problems(name, **settings):
+        recipe = recipe_of(gpu=["h100", "l4"], **settings).for_gpu("h100-sxm-80gb")
+        return make_plans(recipe, model_of(published(name)))[0].problems
+
+    assert not problems(SMALL, overrides={"h100": {}})
+    (warning,) = problems(LARGE, overrides={"h100": {"quantization": "fp8"}})
+    assert warning.fix.endswith("Write `tensor_parallel` under the `overrides` of h100-sxm-80gb.")
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_prefix_caching_is_a_serving_setting(backend):
     def reuses(plan):

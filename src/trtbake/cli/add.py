@@ -116,7 +116,7 @@ def add(
         say("The model thinks before it answers. So the entry has `reasoning: separate`.")
         settings["reasoning"] = "separate"
     edit.append(file, name, settings)
-    written = make_plans(target.recipe.changed(change), target.model)
+    written = (new for plan in plans for new in make_plans(plan.target.recipe.changed(change), target.model))
     for warning in dict.fromkeys(str(problem) for plan in written for problem in plan.problems):
         say(warning)
     print(name)

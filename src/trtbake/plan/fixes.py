@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from trtbake.errors import Change, Problem
+from trtbake.recipe.schema import SAME_ON_EVERY_GPU
 
 ErrorsAfter = Callable[[Change], Sequence[Problem]]
 MAX_PLANS = 2000
@@ -24,6 +25,13 @@ def with_working_fix(problem: Problem, errors_after: ErrorsAfter) -> Problem:
 
 def with_change(problem: Problem, change: Change) -> Problem:
     return replace(problem, change=change, fix=f"{problem.fix} This works: {describe(change)}.")
+
+
+def placed_in_overrides(problem: Problem, gpu: str) -> Problem:
+    """A change was tried on this GPU alone, and in the entry itself its overrides would hide it."""
+    if keys := [f"`{key}`" for key in problem.change or () if key not in SAME_ON_EVERY_GPU]:
+        return replace(problem, fix=f"{problem.fix} Write {', '.join(keys)} under the `overrides` of {gpu}.")
+    return problem
 
 
 def _search(problem: Problem, errors_after: ErrorsAfter) -> Change | None:

@@ -20,6 +20,8 @@ def make_plans(recipe: Recipe, model: Model) -> list[Plan]:
     def finished(plan: Plan) -> Plan:
         problems = [fixes.with_working_fix(problem, errors_after) for problem in plan.problems]
         problems += advice.warnings(plan)
+        if plan.target.gpu.name in recipe.overrides:
+            problems = [fixes.placed_in_overrides(problem, plan.target.gpu.name) for problem in problems]
         return replace(plan, problems=tuple(map(recipe.own, [*rules.content_problems(plan.target), *problems])))
 
     return [finished(plan) for plan in draft_plans(recipe, model)]
