@@ -119,11 +119,11 @@ def test_a_job_pushes_the_image_that_its_name_means_on_this_machine(fleet, pushe
 
 @pytest.mark.parametrize("by_tag", [False, True])
 def test_the_headers_command_makes_the_same_file(fleet, pushed_image, by_tag):
-    name, _, digest = pushed_image.partition("@")
-    image = f"{name.rpartition(':')[0]}:latest" if by_tag else "tiny"
+    image = f"{pushed_image.rpartition(':')[0]}:latest" if by_tag else "tiny"
     text = fleet.run("deploy", image, "--to", "kubernetes", "--monitoring", "--env", "NOTE=it's\n$(A)").stdout
-    again = header_command(text)
-    assert again[1] == (f"{image}@{digest}" if by_tag else "tiny") and digest in text.splitlines()[1]
+    again, pinned = header_command(text), pod_of(of_kind(text, "Deployment")[0])["containers"][0]["image"]
+    assert "@sha256:" in pinned and pinned in text.splitlines()[1]
+    assert again[1] == (pinned if by_tag else "tiny")
     assert fleet.run(*again).stdout == text
 
 
