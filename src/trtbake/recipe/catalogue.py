@@ -162,9 +162,9 @@ def _recipe(name: str, content: CatalogueFile, described: Mapping[str, Gpu], doc
     def overrides_in(layer: Layer) -> dict[str, Layer]:
         return {
             gpus.exact_name(spellings.gpu_name(gpu), described): Layer(
-                (*layer.keys, "overrides", gpu), written or {}, Settings.model_validate(written)
+                (*layer.keys, "overrides", gpu), mapping(layer.written["overrides"][gpu]), stated or Settings()
             )
-            for gpu, written in layer.stated.overrides.items()
+            for gpu, stated in layer.stated.overrides.items()
         }
 
     recipe, own = laid(defaults, entry), overrides_in(entry)

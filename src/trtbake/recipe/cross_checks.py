@@ -4,13 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from trtbake.errors import Problem, Refused
 from trtbake.recipe import baked, gpus, spellings
 from trtbake.recipe.document import KeyPath, ParsedYaml, problem_at, read_text
-from trtbake.recipe.explain import explain
-from trtbake.recipe.schema import SAME_ON_EVERY_GPU, CatalogueFile
+from trtbake.recipe.schema import SAME_ON_EVERY_GPU
 from trtbake.recipe.variables import holds_secret
 
 # The keys below the section, the reason and the fix.
@@ -49,7 +46,6 @@ def problems_across_keys(document: ParsedYaml) -> Iterator[Problem]:
         yield from _text_problems(section_keys, section, document)
         for gpu, override in mapping(section.get("overrides")).items():
             yield from _text_problems((*section_keys, "overrides", gpu), mapping(override), document)
-            yield from _schema_problems((*section_keys, "overrides", gpu), mapping(override), document)
 
 
 def _gpu_names(value: Any) -> list[str]:
@@ -106,14 +102,3 @@ def _text_problems(keys: KeyPath, section: dict[str, Any], document: ParsedYaml)
                 # A whole NAME=VALUE may stand where the name should.
                 shown = (name,) if baked.LABEL_NAME.fullmatch(name) and not holds_secret(name) else ()
                 yield problem_at((*keys, key, *shown), document.location((*keys, key, name)), error.reason, error.fix)
-
-
-def _schema_problems(keys: KeyPath, override: dict[str, Any], document: ParsedYaml) -> Iterator[Problem]:
-    """One GPU's overrides are read as `defaults` is, and so get the same hints."""
-    try:
-        CatalogueFile.model_validate({"defaults": {k: v for k, v in override.items() if k not in SAME_ON_EVERY_GPU}})
-    except ValidationError as error:
-        depth = len(keys)
-        lines = {("defaults", *path[depth:]): line for path, line in document.lines.items() if path[:depth] == keys}
-        for found in explain(error, ParsedYaml(document.path, {"defaults": override}, lines)):
-            yield problem_at((*keys, found.field.removeprefix("defaults.")), found.location, found.reason, found.fix)

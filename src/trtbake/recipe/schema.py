@@ -55,6 +55,11 @@ def _without_cancelled(value: Any) -> Any:
     return {name: text for name, text in value.items() if text is not None} if isinstance(value, dict) else value
 
 
+def _only_overridable(value: Any) -> Any:
+    """The other keys are refused with a reason of their own, whatever their values."""
+    return {key: value[key] for key in value if key not in SAME_ON_EVERY_GPU} if isinstance(value, dict) else value
+
+
 NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"]})
 ONE_OR_MANY = WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}})
 ANY_SCALAR = WithJsonSchema({"type": ["boolean", "number", "string"]})
@@ -186,8 +191,8 @@ class Settings(Section):
     triton_parameters: dict[Text, Text] = Field({}, description="Template placeholders and their values.")
     env: NamedTexts = Field({}, description="Environment variables of the image. No secrets.")
     labels: NamedTexts = Field({}, description="Further labels of the image.")
-    # Each is read as Settings by itself. A recipe has the outcome, and its settings have none.
-    overrides: dict[str, dict[str, Any] | None] = Field(
+    # Empty in a recipe's settings, as the recipe holds what they come to.
+    overrides: dict[str, Annotated["Settings", BeforeValidator(_only_overridable)] | None] = Field(
         {}, description="Settings for one GPU of the list, which is then sized by itself."
     )
 
@@ -225,7 +230,7 @@ class CatalogueFile(Section):
 
 def json_schema() -> dict[str, Any]:
     schema = CatalogueFile.model_json_schema()
-    override = {"$ref": "#/$defs/Settings", "propertyNames": {"not": {"enum": list(SAME_ON_EVERY_GPU)}}}
-    schema["$defs"]["Settings"]["properties"]["overrides"]["additionalProperties"]["anyOf"][0] = override
+    override, _ = schema["$defs"]["Settings"]["properties"]["overrides"]["additionalProperties"]["anyOf"]
+    override["propertyNames"] = {"not": {"enum": list(SAME_ON_EVERY_GPU)}}
     schema["patternProperties"] = {f"^{IGNORED_PREFIX}": {"description": "Ignored. A place for YAML anchors."}}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
