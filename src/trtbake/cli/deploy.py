@@ -24,7 +24,9 @@ def deploy(
     to: Annotated[Destination, Option(help="The platform.")],
     gpu: options.Gpu = None,
     name: Annotated[str | None, Option("--name", metavar="NAME", help="What to call it. Default: its entry.")] = None,
-    drain_seconds: Annotated[int, Option(min=0, max=580, help="How long requests may take to finish at a stop.")] = 30,
+    drain_seconds: Annotated[
+        int | None, Option(min=0, max=580, help="How long requests get at a stop. Default: the entry's `env`, or 30.")
+    ] = None,
     env: Annotated[
         list[str] | None, Option(metavar="KEY=VALUE", help="A variable for the server, but no secret. May be repeated.")
     ] = None,

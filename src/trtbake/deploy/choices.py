@@ -11,7 +11,6 @@ from trtbake.deploy.names import CLUSTERS, HOSTS, Api, Destination, Identity, Mo
 from trtbake.deploy.series import SCRAPED_PORTS
 from trtbake.errors import Refused
 from trtbake.image.description import PORTS
-from trtbake_server.settings import Settings
 
 LONGEST_NAME = 63
 DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
@@ -30,7 +29,7 @@ class Choices:
     """Each field is the command's option of the same name."""
 
     name: str | None = None
-    drain_seconds: int = Settings.drain_seconds
+    drain_seconds: int | None = None
     env: tuple[str, ...] = ()
 
     host: str = "127.0.0.1"

@@ -10,6 +10,7 @@ from trtbake.recipe.variables import check_variable
 from trtbake_server.parts import PLACE_VARIABLE
 from trtbake_server.settings import KINDS, PREFIX
 
+DRAIN = f"{PREFIX}DRAIN_SECONDS"
 LOAD_TIMEOUT = f"{PREFIX}LOAD_TIMEOUT_SECONDS"
 LONGEST_LOAD_SECONDS = 86400
 # KServe adds a container or chooses its paths by the first three, and Knative refuses the others.
@@ -45,7 +46,7 @@ def _taken(target: Destination) -> dict[str, str]:
     return {
         **dict.fromkeys((f"{PREFIX}HOST", *(f"{PREFIX}{port.upper()}_PORT" for port in PORTS)), ports),
         **dict.fromkeys((f"{PREFIX}API_KEY", f"{PREFIX}API_KEY_FILE"), f"Use {key}, which keeps the key secret."),
-        f"{PREFIX}DRAIN_SECONDS": "Use --drain-seconds, which also gives the stop enough time.",
+        DRAIN: "Use --drain-seconds, which also gives the stop enough time.",
         PLACE_VARIABLE: "Leave it out. A split engine gets a volume of the right size.",
         "NVIDIA_VISIBLE_DEVICES": "The platform sets it. CUDA_VISIBLE_DEVICES chooses among the GPUs that it gives.",
         **dict.fromkeys(OF_KSERVE if target == Destination.KSERVE else (), "KServe or Knative owns it. Leave it out."),

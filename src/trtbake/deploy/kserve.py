@@ -13,6 +13,7 @@ from trtbake.deploy.kubernetes import companions, instances
 from trtbake.deploy.names import Api, Mode
 from trtbake.deploy.placement import Placement
 from trtbake.deploy.workload import Workload
+from trtbake.errors import Refused
 from trtbake.image.description import PORTS
 
 # KServe now calls these Standard and Knative. It still reads the older names, and older releases know no others.
@@ -86,6 +87,9 @@ def _predictor(workload: Workload, choices: Choices, placement: Placement) -> Ya
     if choices.mode == Mode.RAW:
         stop = {"terminationGracePeriodSeconds": workload.stop_seconds}
         return predictor | stop | {"deploymentStrategy": pods.replace_in_place()}
+    if (over := workload.stop_seconds - KNATIVE_TIMEOUT_SECONDS) > 0:
+        fix = f"Add --drain-seconds {workload.drain_seconds - over}, or use --mode raw."
+        raise Refused(f"the image drains for {workload.drain_seconds} s, and Knative would not wait that long", fix)
     scale = {"scaleMetric": "concurrency", "scaleTarget": pods.requests_per_replica(workload)}
     return predictor | scale | {"timeout": KNATIVE_TIMEOUT_SECONDS}
 

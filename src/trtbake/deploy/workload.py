@@ -4,15 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import ceil
 
-from trtbake.deploy.environment import LOAD_TIMEOUT
+from trtbake.deploy.environment import DRAIN, LOAD_TIMEOUT
 from trtbake.errors import Refused, program
+from trtbake.image.description import added_variables
 from trtbake.image.record import ImageRecord
 from trtbake.oci.folder import PREFIX
 from trtbake.oci.reference import pinned
 from trtbake.recipe.gpus import CPU, Gpu
 from trtbake_server.capacity import BYTES_PER_WORKER, GPU_WORKERS
 from trtbake_server.manifest import Manifest
-from trtbake_server.settings import STOP_MARGIN_SECONDS
+from trtbake_server.settings import STOP_MARGIN_SECONDS, Settings
 
 MIB = 1 << 20
 GIB = 1 << 30
@@ -51,13 +52,20 @@ def shared_memory_for(ranks: int) -> int:
 @dataclass(frozen=True)
 class Workload:
     record: ImageRecord
-    drain_seconds: int
+    # None leaves it to the entry's `env`, or else to the server's default.
+    chosen_drain_seconds: int | None = None
     # The user's own, which have been checked.
     variables: Mapping[str, str] = field(default_factory=dict)
 
-    def _number_in(self, variable: str) -> int:
-        """0 where it is unset or empty, which the server takes alike."""
-        return int(self.variables.get(variable, "").strip() or 0)
+    def _number_in(self, variable: str, default: int = 0) -> int:
+        """As the server will find it, which takes an empty variable for an unset one."""
+        variables = {**added_variables(self.record.labels), **self.variables}
+        return int(variables.get(variable, "").strip() or default)
+
+    @property
+    def drain_seconds(self) -> int:
+        chosen = self.chosen_drain_seconds
+        return self._number_in(DRAIN, Settings.drain_seconds) if chosen is None else chosen
 
     @property
     def manifest(self) -> Manifest:
@@ -139,10 +147,8 @@ class Workload:
     @property
     def load_seconds(self) -> int:
         """Joining reads and writes each byte, and loading reads it again."""
-        if chosen := self._number_in(LOAD_TIMEOUT):
-            return chosen
         reading = ceil((self.engine_bytes + 2 * self.record.join_bytes) / DISK_BYTES_PER_SECOND)
-        return FIXED_SECONDS + reading + (KERNEL_SECONDS if self.manifest.warm_up else 0)
+        return self._number_in(LOAD_TIMEOUT, FIXED_SECONDS + reading + (KERNEL_SECONDS if self.manifest.warm_up else 0))
 
     @property
     def start_seconds(self) -> int:
@@ -158,10 +164,10 @@ class Workload:
         return self.drain_seconds + STOP_MARGIN_SECONDS + 5
 
     def environment(self, *, with_key: bool) -> dict[str, str]:
-        return {
-            **self.variables,
-            "TRTBAKE_DRAIN_SECONDS": str(self.drain_seconds),
+        own = {
+            DRAIN: str(self.drain_seconds),
             LOAD_TIMEOUT: str(self.load_seconds),
             **({"TRTBAKE_JOIN_DIR": JOIN_FOLDER} if self.join_bytes else {}),
             **({"TRTBAKE_API_KEY_FILE": f"{KEY_FOLDER}/{KEY_NAME}"} if with_key else {}),
         }
+        return own | {name: value for name, value in self.variables.items() if name not in own}

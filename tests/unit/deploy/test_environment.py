@@ -1,8 +1,12 @@
+import json
+from dataclasses import replace
+
 import pytest
 
-from trtbake.deploy.names import CLUSTERS, Destination
+from trtbake.deploy.names import CLUSTERS, Destination, Mode
 from trtbake.errors import Refused
-from unit.deploy.records import documents, environment_of, pod_of, size_of, text_for, words_given
+from trtbake.image.description import ENV_LABEL
+from unit.deploy.records import documents, environment_of, pod_of, record, size_of, text_for, words_given
 
 AWKWARD = '$HOME ${HOME} $(HOME) $(FIRST) $$ `id` %n %% "it\'s" \\ a=b #c é\n---\n\tno\u2028$'
 
@@ -96,6 +100,27 @@ def test_the_deadlines_follow_a_chosen_time_for_loading():
     assert environment_of(container)["TRTBAKE_LOAD_TIMEOUT_SECONDS"] == "7200"
     assert 7200 < probe < documents(text)[0]["spec"]["progressDeadlineSeconds"]
     assert "--health-start-period=7260s" in text_for("docker", env=env)
+
+
+def built_with(**variables):
+    return replace(record(), labels={ENV_LABEL: json.dumps(variables)})
+
+
+@pytest.mark.parametrize("target", Destination)
+def test_the_entrys_own_variables_count_as_the_options_do_and_yield_to_them(target):
+    def body(image, **choices):
+        return text_for(target, image, **choices).partition(f"--to {target}")[2].partition("\n")[2]
+
+    image = built_with(TRTBAKE_DRAIN_SECONDS="120", TRTBAKE_LOAD_TIMEOUT_SECONDS="7200")
+    assert body(image) == body(record(), drain_seconds=120, env=("TRTBAKE_LOAD_TIMEOUT_SECONDS=7200",))
+    assert body(image, drain_seconds=30, env=("TRTBAKE_LOAD_TIMEOUT_SECONDS=620",)) == body(record()) != body(image)
+
+
+def test_knative_is_not_given_a_drain_that_it_would_cut_short():
+    image = built_with(TRTBAKE_DRAIN_SECONDS="900")
+    with pytest.raises(Refused, match="Add --drain-seconds 580"):
+        text_for("kserve", image, mode=Mode.KNATIVE)
+    assert received("kserve", text_for("kserve", image, mode=Mode.KNATIVE, drain_seconds=580))["TRTBAKE_DRAIN_SECONDS"]
 
 
 def test_more_workers_get_more_memory():
