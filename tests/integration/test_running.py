@@ -43,7 +43,8 @@ def settings_of(docker, container):
 @pytest.fixture
 def deployed(project, docker, image):
     """The settings of the container that `deploy` describes."""
-    _, _, _, *arguments = shlex.split(project.run("deploy", image, "--to", "docker").stdout.replace("\\\n", ""))
+    command = project.run("deploy", image, "--to", "docker").stdout.replace("\\\n", "")
+    _, _, _, *arguments = shlex.split(command, comments=True)
     container = docker("create", *arguments)
     settings = settings_of(docker, container)
     docker("rm", "--volumes", container)

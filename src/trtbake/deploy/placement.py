@@ -89,7 +89,9 @@ def _discovered_labels(gpu: Gpu) -> list[YamlObject]:
     lookalikes = [
         name.replace(" ", "-") + sharing
         for other in GPUS.values()
-        if other.capability == gpu.capability and least < other.memory_mib < most and other.sm_count != gpu.sm_count
+        if other.capability == gpu.capability and least < other.memory_mib < most
+        # An H100 NVL differs from a GH200 only in the CPU beside it.
+        if (other.sm_count, other.arm) != (gpu.sm_count, gpu.arm)
         for name in other.smi_names
         for sharing in ("", "-SHARED")
     ]

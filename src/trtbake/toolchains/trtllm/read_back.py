@@ -44,7 +44,7 @@ def check_engine(target: Target, folder: Path) -> None:
 
 def serving(target: Target, design: EngineDesign, entry: Path) -> Serving:
     """A difference is reported and then followed: it never costs the engine."""
-    config = _config(entry / "engine", "engine", target.ranks)
+    config = json.loads((entry / "engine" / "config.json").read_text())
     model, build = config.get("pretrained_config", {}), config.get("build_config", {})
 
     def built(what: str, section: dict[str, Any], asked: Any) -> Any:
