@@ -14,12 +14,14 @@ from trtbake.errors import program
 from trtbake.files import fingerprint
 from trtbake.image import description, dockerfile
 from trtbake.image.lookup import find_image, optional_docker
+from trtbake.image.moves import rolled_back_to
 from trtbake.image.record import ImageRecord
 from trtbake.oci.docker import Docker
 from trtbake.oci.location import NotFound
 from trtbake.plan.layers import limit_of
 from trtbake.plan.plan import Plan
 from trtbake.plan.resolve import accepted_plans
+from trtbake.progress import warn
 from trtbake.recipe.pinning import PinResolver
 from trtbake.recipe.project import resolvers
 
@@ -76,4 +78,6 @@ def find_record(file: Path, name_or_image: str, gpu: str | None) -> list[ImageRe
                 f"{name_or_image} has not been built as it now stands: there is no {reference}",
                 f"Run `{program()} build {name_or_image}{push}`, or name an image instead.",
             ) from None
+        if (stored := records[-1].stored) and (earlier := rolled_back_to(stored.store, stored.digest)):
+            warn(f"{name_or_image} stands for {reference}, which was rolled back to {earlier}")
     return records

@@ -32,7 +32,7 @@ def _prepare(recipe_file: str, gpu: str, base: str) -> tuple[Plan, LocalExecutor
     (recipe,) = loaded.recipes.values()
     identity = base.rpartition("@")[2]
     executor = LocalExecutor(name=base, identity=identity, no_gpu_fix=NO_GPU_FIX.format(name=recipe.name))
-    if toolchain_for(recipe.changed({"gpu": gpu})).build_gpus(recipe.settings):
+    if toolchain_for(recipe.changed({"gpu": gpu})).build_gpus(recipe.for_gpu(gpu).settings):
         host.visible_gpus(Workspace(executor, fresh_folder(cache_root() / "tmp" / "gpu")))
     pins = lock.read(loaded.lock_path)[recipe.name]
     resolver = PinResolver(recipe, pins, thorough=True, writer=lock.Writer(loaded.lock_path))

@@ -15,7 +15,7 @@ from trtbake_server.settings import Settings
 
 # Part of every immutable tag. Raise it when trtbake would make another image of the same inputs, as after a change
 # to manifest.json, the labels, the filling of templates or the cutting of layers.
-IMAGE_FORMAT = 2
+IMAGE_FORMAT = 3
 USER = "1000:1000"
 PORTS = Settings().ports
 ENTRYPOINT = ("python3", f"{ROOT}/entrypoint/trtbake_server")

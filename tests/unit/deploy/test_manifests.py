@@ -48,6 +48,7 @@ def test_a_pod_fits_its_own_gpu_and_none_that_differs_in_capability_or_sms(gpu):
     pod = pod_of(deployment(record(gpu.name)))
     fitting = [other for other in GPUS.values() if fits(pod, discovered(other))]
     assert gpu in fitting
+    assert {other.arm for other in fitting} == {gpu.arm}
     assert {(other.capability, other.sm_count) for other in fitting} == {(gpu.capability, gpu.sm_count)}
 
 
