@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
 
+from trtbake.bake.host import advice_without_gpu
 from trtbake.errors import Refused, TrtbakeError, program
 from trtbake.files import cache_root, size_text
 from trtbake.oci.docker import GPU_FIX, Docker
@@ -29,14 +30,15 @@ class Finding:
 
 
 def examine(file: Path) -> Iterator[Finding]:
-    yield _catalogue(file)
+    yield catalogue_finding(file)
     yield _docker()
     yield from _gpus()
     yield _cache()
-    yield from _hub()
+    yield hub_finding()
+    yield from _authorities()
 
 
-def _catalogue(file: Path) -> Finding:
+def catalogue_finding(file: Path) -> Finding:
     if not file.exists():
         return Finding("warning", "catalogue", f"there is no {file}", f"`{program()} init` starts one.")
     try:
@@ -62,8 +64,8 @@ def _gpus() -> Iterator[Finding]:
     try:
         devices = visible_devices()
     except NoDriver as error:
-        fix = "Only entries with `gpu: cpu` can be built here, and those for `pytorch` with --no-warm-up."
-        yield Finding("warning", "gpu", f"none: {error}", fix)
+        fix = "Only entries with `gpu: cpu` can be built on it, and those for `pytorch` with --no-warm-up."
+        yield Finding("warning", "gpu", f"none: {error}", f"{advice_without_gpu() or GPU_FIX} {fix}")
         return
     for device in devices:
         yield Finding("ok", "gpu", f"{device} is `{gpus.identify(device, {}).name}`")
@@ -86,11 +88,14 @@ def _cache() -> Finding:
     return Finding("ok", "cache", detail)
 
 
-def _hub() -> Iterator[Finding]:
+def hub_finding() -> Finding:
     from huggingface_hub import constants, get_token
 
     token = "a token is set" if get_token() else "no token is set, so gated models can't be downloaded"
-    yield Finding("ok", "hub", f"{urlsplit(constants.ENDPOINT).hostname}; {token}")
+    return Finding("ok", "hub", f"{urlsplit(constants.ENDPOINT).hostname}; {token}")
+
+
+def _authorities() -> Iterator[Finding]:
     for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT"):
         if (path := os.environ.get(name)) and not Path(path).exists():
             yield Finding("error", "ca", f"{name} names {path}, which does not exist", "Correct it, or unset it.")

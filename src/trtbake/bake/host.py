@@ -7,25 +7,59 @@ from pathlib import Path
 from trtbake.cache import scratch_folder
 from trtbake.compiler.executor import Executor
 from trtbake.compiler.workspace import Workspace
-from trtbake.errors import Refused, disk_full
+from trtbake.errors import Refused, TrtbakeError, disk_full
 from trtbake.files import size_text
+from trtbake.oci.docker import GPU_FIX
 from trtbake.plan.plan import Plan
 from trtbake.progress import warn
 from trtbake.recipe import gpus
+from trtbake.recipe.gpu_choice import host_devices
 from trtbake.toolchains.design import Target
 from trtbake_server.driver import Device, showing_only
 
 WITHOUT_WARM_UP = "`build --no-warm-up` does without that, and each start then compiles the kernels."
+# Set for a command that came through --ssh, to what the user called this machine.
+DESTINATION_VARIABLE = "TRTBAKE_SSH_DESTINATION"
+PCI_DEVICES = Path("/sys/bus/pci/devices")
+NVIDIA_VENDOR, DISPLAY_CLASS = "0x10de", "0x03"
+
+
+def _has_nvidia_card() -> bool:
+    """The bus lists a card whose driver is missing. Under WSL only the driver tells of one."""
+    return bool(host_devices()) or any(
+        (device / "vendor").read_text().startswith(NVIDIA_VENDOR)
+        and (device / "class").read_text().startswith(DISPLAY_CLASS)
+        for device in PCI_DEVICES.glob("*")
+    )
+
+
+def advice_without_gpu() -> str | None:
+    """For a machine that no driver would help."""
+    if _has_nvidia_card():
+        return None
+    if destination := os.environ.get(DESTINATION_VARIABLE):
+        return f"{destination} has no NVIDIA GPU. Name a machine that has one with --ssh."
+    return "This host has no NVIDIA GPU. Add --ssh USER@HOST to use a machine that has one."
+
+
+def for_this_host(error: TrtbakeError) -> TrtbakeError:
+    """The same failure, without the advice to install a driver for a card that is not there."""
+    if GPU_FIX in error.fix and (advice := advice_without_gpu()):
+        error.fix = error.fix.replace(GPU_FIX, f"{advice} An entry with `gpu: cpu` needs none.")
+    return error
 
 
 def visible_gpus(workspace: Workspace, target: Target | None = None) -> list[Device]:
-    answer = workspace.ask("devices", None)
+    try:
+        answer = workspace.ask("devices", None)
+    except Refused as error:
+        raise for_this_host(error) from None
     if not answer["devices"]:
         reason = answer.get("reason", "the driver lists none")
         fix = workspace.executor.no_gpu_fix
         if target and not target.toolchain.build_gpus(target.recipe.changed({"warm_up": False}).settings):
             fix += f" Only the warm-up needs one. {WITHOUT_WARM_UP}"
-        raise Refused(f"compiling needs a GPU, and none is visible: {reason}", fix)
+        raise for_this_host(Refused(f"compiling needs a GPU, and none is visible: {reason}", fix))
     return [Device.from_json(row) for row in answer["devices"]]
 
 
@@ -68,6 +102,8 @@ def require_serving_gpus(target: Target, executor: Executor, fix: str, *, must_c
     # With none that suits, compiling is what can't be done, and it has the better advice.
     if count < target.serving_gpus and (count or not compiles_on_gpu):
         needs = f"{target.serving_gpus} x {target.gpu.name}"
+        if not count and (advice := advice_without_gpu()):
+            fix = f"{fix} {advice}"
         raise Refused(f"verifying {target.recipe.name} needs {needs}, and this host has {count}", fix)
 
 

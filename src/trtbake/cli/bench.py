@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Context, Option
+from typer import Argument, Context, Exit, Option
 
 from trtbake.cli import options
+from trtbake.cli.remote import Ssh, far_arguments
 from trtbake.errors import Refused
 from trtbake.progress import print_table
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from trtbake.serve.bench.result import Result
 
 PAGE_FILE = "index.html"
+FAR_BASELINE = ".baseline.json"
 
 
 def bench(
@@ -21,6 +23,7 @@ def bench(
         str, Argument(metavar="NAME|IMAGE|RESULT", help="An entry, an image, or a result.json to show or compare.")
     ],
     gpu: options.Gpu = None,
+    ssh: Ssh = None,
     concurrency: Annotated[
         str | None, Option(metavar="N,...", help="Clients at once. Default: 1, 4, 16 and so on, to a full batch.")
     ] = None,
@@ -38,9 +41,6 @@ def bench(
     ] = 10,
 ) -> None:
     """Measure throughput and latency with NVIDIA's AIPerf."""
-    from datetime import UTC, datetime
-
-    from trtbake.deploy.choices import as_name
     from trtbake.files import writing_to
     from trtbake.serve.bench import compare, result, sweep
     from trtbake.serve.subject import SubjectFinder
@@ -49,10 +49,21 @@ def bench(
     if output and output.exists() and (output.is_file() or any(output.iterdir())):
         raise Refused(f"{output} is not empty", "Name a new folder with --output, so that no result is lost.")
     if image.endswith(".json"):
+        if ssh is not None:
+            raise Refused(f"{image} is a result, and showing it needs no other machine", "Drop --ssh.")
         _report(result.read(Path(image)), earlier, threshold, output)
         return
     shape = result.RequestLengths(input_tokens=input_tokens, output_tokens=output_tokens)
     levels = None if concurrency is None else sweep.parse_concurrencies(concurrency)
+    if ssh is not None:
+        from trtbake.oci.reference import Reference
+        from trtbake.ship.remote.errand import Errand
+        from trtbake.ship.remote.wire import RESULTS
+
+        folder = output or _usual_folder(Reference.parse(image).repository.rpartition("/")[2])
+        files = {FAR_BASELINE: baseline} if baseline else {}
+        errand = Errand(host=ssh, file=context.obj, gpu=gpu, files=files, results=folder).about(image)
+        raise Exit(errand.run(far_arguments(context, output=RESULTS, baseline=baseline and FAR_BASELINE)))
     with SubjectFinder(context.obj, gpu).find(image) as subject:
         levels = levels or sweep.usual_concurrencies(subject.manifest.max_batch_size)
         sweep.check_fits(shape, subject.manifest)
@@ -62,10 +73,18 @@ def bench(
             )
         if earlier:
             compare.check_comparable(earlier, shape, levels)
-        folder = output or Path("bench", f"{as_name(subject.manifest.name)}-{datetime.now(UTC):%Y%m%d-%H%M%S}")
+        folder = output or _usual_folder(subject.manifest.name)
         with writing_to(folder.parent):
             folder.mkdir(parents=True, exist_ok=True)
         _report(sweep.sweep(subject, shape, levels, requests, folder), earlier, threshold, folder)
+
+
+def _usual_folder(name: str) -> Path:
+    from datetime import UTC, datetime
+
+    from trtbake.deploy.choices import as_name
+
+    return Path("bench", f"{as_name(name)}-{datetime.now(UTC):%Y%m%d-%H%M%S}")
 
 
 def _report(measured: "Result", baseline: "Result | None", threshold: float, folder: Path | None) -> None:

@@ -9,6 +9,7 @@ from typer import Argument, Context, Exit, Option
 from trtbake.bake.options import BuildExecutorName, ExecutorName
 from trtbake.cli import cluster, options
 from trtbake.cli.images import Parallel
+from trtbake.cli.remote import Ssh, far_arguments
 from trtbake.errors import Refused
 from trtbake.oci.options import USUAL_PARALLEL, Assembler, Compression
 
@@ -22,6 +23,7 @@ def build(
     everything: Annotated[bool, Option("--all", help="Build every entry, and go on past one that fails.")] = False,
     gpu: options.Gpu = None,
     executor: Annotated[BuildExecutorName, Option(help="Where the engine is compiled.")] = BuildExecutorName.DOCKER,
+    ssh: Ssh = None,
     locked: options.Locked = False,
     push: Annotated[bool, Option("--push", help="Verify, and send to the catalogue's registry.")] = False,
     oci: Annotated[Path | None, Option(metavar="DIR", help="Verify, and write to this OCI folder.")] = None,
@@ -83,6 +85,17 @@ def build(
     for is_wrong, reason, fix in (
         (choices != ClusterChoices() and not in_cluster, "an option is for a cluster", "Add --executor kubernetes."),
         (in_cluster and (oci or signs), "a Job can only push", "Drop --oci and --sign. Sign the digest afterwards."),
+        (ssh is not None and in_cluster, "--ssh and a cluster exclude each other", "Drop --ssh or --executor."),
+        (
+            ssh is not None and oci,
+            "--oci would write its folder on the other machine",
+            "Use --push. Then `mirror IMAGE oci:DIR` writes the folder here.",
+        ),
+        (
+            ssh is not None and sign and not sign_key,
+            "--sign needs your identity, which --ssh does not carry",
+            "Use --sign-key, or run `cosign sign` here on the digest that is printed.",
+        ),
         (not names and not everything, "no model is named", "Give a NAME, or --all."),
         (names and everything, "--all and a NAME exclude each other", "Give one of them."),
         (signs and not push, "cosign signs only in a registry", "Add --push. With --oci too, the folder gets a copy."),
@@ -100,6 +113,20 @@ def build(
     for tag in tags or ():
         if not re.fullmatch(TAG, tag):
             raise Refused(f"`{tag}` is not a tag", "Give only the part after the colon, such as v1.2.")
+    if ssh is not None:
+        from trtbake.ship.remote.errand import Errand
+        from trtbake.ship.remote.secrets import SIGNING_KEY, signing_key
+
+        errand = Errand(
+            host=ssh,
+            file=context.obj,
+            names=names or (),
+            gpu=gpu,
+            images=engine_from or (),
+            needs_docker=executor == BuildExecutorName.DOCKER and not missing,
+            signing_key=signing_key(sign_key),
+        )
+        raise Exit(errand.run(far_arguments(context, sign_key=SIGNING_KEY if errand.signing_key else sign_key)))
     shipping = ShippingOptions(
         push=push,
         folder=oci,

@@ -3,10 +3,11 @@
 from typer import Context, Exit
 
 from trtbake.cli import options
+from trtbake.cli.remote import Ssh
 
 
-def doctor(context: Context, as_json: options.Json = False) -> None:
-    """Check this host."""
+def doctor(context: Context, as_json: options.Json = False, ssh: Ssh = None) -> None:
+    """Check this host, or another."""
     import json
     from dataclasses import asdict
 
@@ -14,7 +15,12 @@ def doctor(context: Context, as_json: options.Json = False) -> None:
     from trtbake.bake.doctor import examine
     from trtbake.diagnostics.commit import origin
 
-    findings = list(examine(context.obj))
+    if ssh is None:
+        findings = list(examine(context.obj))
+    else:
+        from trtbake.ship.remote.examination import examine_through_ssh
+
+        findings = examine_through_ssh(ssh, context.obj)
     if as_json:
         print(
             json.dumps(

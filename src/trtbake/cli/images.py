@@ -2,10 +2,11 @@
 
 from typing import Annotated
 
-from typer import Argument, Context, Option, Typer
+from typer import Argument, Context, Exit, Option, Typer
 
 from trtbake.bake.options import ExecutorName
 from trtbake.cli import options
+from trtbake.cli.remote import Ssh, far_arguments
 from trtbake.errors import Refused
 from trtbake.oci.options import USUAL_PARALLEL
 from trtbake.progress import print_table
@@ -26,6 +27,7 @@ def verify(
     ready_seconds: Annotated[int, Option(min=1, help="How long the server may take to start.")] = USUAL_READY_SECONDS,
     gpu: options.Gpu = None,
     executor: options.Executor = ExecutorName.DOCKER,
+    ssh: Ssh = None,
     locked: options.Locked = False,
 ) -> None:
     """Start the server, and prove that it works."""
@@ -38,6 +40,11 @@ def verify(
 
     if attach and only:
         raise Refused("a partial report can't be attached", "Leave out --only.")
+    if ssh is not None:
+        from trtbake.ship.remote.errand import Errand
+
+        errand = Errand(host=ssh, file=context.obj, gpu=gpu, needs_docker=executor != ExecutorName.LOCAL)
+        raise Exit(errand.about(image).run(far_arguments(context)))
     finder = SubjectFinder(context.obj, gpu, executor, locked)
     if attach:
         report = verify_and_attach(finder, image, ready_seconds)

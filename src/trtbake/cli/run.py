@@ -2,10 +2,12 @@
 
 from typing import Annotated
 
-from typer import Context, Option
+from typer import Context, Exit, Option
 
 from trtbake.bake.options import ExecutorName
 from trtbake.cli import options
+from trtbake.cli.remote import Ssh, far_arguments
+from trtbake.errors import Refused
 
 
 def run(
@@ -18,17 +20,26 @@ def run(
     force: Annotated[bool, Option("--force", help="Open the ports beyond this host without a key.")] = False,
     gpu: options.Gpu = None,
     executor: options.Executor = ExecutorName.DOCKER,
+    ssh: Ssh = None,
     locked: options.Locked = False,
 ) -> None:
     """Build if needed, start the server, and wait until it is ready."""
     from trtbake import progress
     from trtbake.serve.ask import ask
-    from trtbake.serve.endpoint import Endpoint
+    from trtbake.serve.endpoint import LOOPBACK, Endpoint
     from trtbake.serve.server import running
     from trtbake.serve.subject import SubjectFinder
 
+    if ssh is not None and host not in (LOOPBACK, "localhost"):
+        fix = "Drop --host. To serve others from that machine, use `deploy`."
+        raise Refused(f"--ssh forwards the ports only to {LOOPBACK}", fix)
     # Refused now, and not after half an hour of compiling.
     published = Endpoint.for_clients(host, port_offset, force=force) if prompt is None else None
+    if ssh is not None:
+        from trtbake.ship.remote.errand import Errand
+
+        errand = Errand(host=ssh, file=context.obj, gpu=gpu, uses_registry=False, published=published).about(image)
+        raise Exit(errand.run(far_arguments(context, host=None, port_offset=None)))
     # A registry is not asked for an entry, since a new catalogue's is only a placeholder.
     with SubjectFinder(context.obj, gpu, executor, locked).find(image, ask_registry=False) as subject:
         endpoint, name = published or Endpoint(), subject.manifest.name

@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO
 
+from trtbake.bake.host import for_this_host
 from trtbake.diagnostics.journal import journal
 from trtbake.errors import TrtbakeError
 from trtbake.oci.docker import gpu_failure
@@ -66,7 +67,9 @@ class Server:
         # Triton ends its log with tables, in which only the rows of models that failed tell anything.
         lines = [line for line in output.splitlines() if "UNAVAILABLE" in line or not line.startswith(("|", "+"))]
         tail = "".join(f"\n    {' '.join(line.split())}" for line in lines[-LOG_LINES:])
-        return gpu_failure(output) or NotReady(
+        if failure := gpu_failure(output):
+            return for_this_host(failure)
+        return NotReady(
             f"the server ended with status {self.process.returncode}{tail and ':'}{tail}",
             "Its last lines above give the reason.",
         )

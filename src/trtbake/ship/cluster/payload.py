@@ -1,10 +1,7 @@
 """What a Job is given in its ConfigMap: this copy of trtbake, and a catalogue of one entry."""
 
 import base64
-import io
 import os
-import tarfile
-from functools import cache
 from pathlib import Path, PurePosixPath
 
 from trtbake import assets
@@ -13,29 +10,12 @@ from trtbake.errors import Refused, TrtbakeError
 from trtbake.image import render
 from trtbake.recipe import lock
 from trtbake.recipe.pinning import PinResolver
+from trtbake.ship.carrying import own_code
 from trtbake.ship.cluster.choices import Volume
 
 VOLUME_ROOT = PurePosixPath("/volume")
 # The API server's limit for a ConfigMap.
 MOST_BYTES = 1 << 20
-
-
-@cache
-def _own_code() -> bytes:
-    """Another version of trtbake might make another image, under another tag."""
-    files = {
-        f"{package.name}/{path.relative_to(package)}": path
-        for package in (assets.PACKAGE, assets.SERVER_PACKAGE)
-        for path in assets.source_files(package)
-    }
-    files["trtbake/image/Dockerfile.j2"] = assets.dockerfile_template()
-    content = io.BytesIO()
-    with tarfile.open(fileobj=content, mode="w:xz") as archive:
-        for name, path in files.items():
-            member = tarfile.TarInfo(name)
-            member.size = path.stat().st_size
-            archive.addfile(member, io.BytesIO(path.read_bytes()))
-    return content.getvalue()
 
 
 def mount_path(volume: Volume) -> PurePosixPath:
@@ -75,9 +55,9 @@ def _catalogue(resolver: PinResolver, volume: Volume | None) -> dict[str, str]:
 
 def config_fields(resolver: PinResolver, volume: Volume | None) -> YamlObject:
     texts = {"start.py": Path(__file__).with_name("start.py").read_text(), **_catalogue(resolver, volume)}
-    if (size := len(_own_code()) + sum(len(text.encode()) for text in texts.values())) > MOST_BYTES:
+    if (size := len(own_code()) + sum(len(text.encode()) for text in texts.values())) > MOST_BYTES:
         raise TrtbakeError(
             f"trtbake and the entry {resolver.recipe.name} take {size} bytes, and a ConfigMap holds {MOST_BYTES}",
             f"Remove what is not trtbake's own from {assets.PACKAGE}.",
         )
-    return {"data": texts, "binaryData": {"trtbake.tar.xz": base64.b64encode(_own_code()).decode()}}
+    return {"data": texts, "binaryData": {"trtbake.tar.xz": base64.b64encode(own_code()).decode()}}

@@ -24,26 +24,19 @@ def unpack(tools: Path) -> None:
                 (tools / "src" / member.name).write_bytes(content.read())
 
 
-def install_libraries(tools: Path) -> None:
-    pip = [sys.executable, "-m", "pip", "--disable-pip-version-check", "install", "--quiet", "--no-compile"]
-    pip += ["--require-hashes", "--no-deps", "--only-binary=:all:", f"--target={tools / 'lib'}"]
-    if subprocess.call([*pip, f"--requirement={tools / 'src/trtbake/requirements.txt'}"]):
+def run_trtbake(libraries: Path, arguments: list[str]) -> int:
+    from trtbake.ship.carrying import install_libraries, python_running
+
+    if not install_libraries(libraries):
         sys.exit(
             "error: pip could not install trtbake's libraries in the Job\n"
             "  Put PIP_INDEX_URL or HTTPS_PROXY in a secret, and name it with --env-secret."
         )
-
-
-def run_trtbake(tools: Path, arguments: list[str]) -> int:
-    # Not PYTHONPATH: NVIDIA's tools must go on seeing only the base's own packages.
-    places = [str(tools / "src"), str(tools / "lib")]
-    code = f"import sys; sys.path[:0] = {places!r}; from trtbake.cli import main; main()"
     chain = [str(BASE_ENTRYPOINT)] if BASE_ENTRYPOINT.exists() else []
+    command = [*chain, *python_running("from trtbake.cli import main; main()", libraries), *arguments]
     os.environ["TRTBAKE_PRINT_REPORT"] = "1"
     last = ""
-    with subprocess.Popen(
-        [*chain, sys.executable, "-I", "-c", code, *arguments], stdout=subprocess.PIPE, text=True
-    ) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         for line in process.stdout or ():
             print(line, end="", flush=True)
             last = line.strip() or last
@@ -55,10 +48,10 @@ def run_trtbake(tools: Path, arguments: list[str]) -> int:
 def main() -> int:
     work = Path.cwd()
     unpack(work / "tools")
-    install_libraries(work / "tools")
+    sys.path.insert(0, str(work / "tools" / "src"))
     for name in ("models.yaml", "models.lock"):
         shutil.copyfile(GIVEN / name, work / name)
-    return run_trtbake(work / "tools", sys.argv[1:])
+    return run_trtbake(work / "tools" / "lib", sys.argv[1:])
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""`--ssh`: carry a command to another machine, and follow it from here."""

@@ -1,0 +1,177 @@
+"""What of a project travels: the catalogue as it is written, and the chosen entries' pins and local files."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.tokens import AnchorToken, KeyToken, ScalarToken
+
+from trtbake.errors import TrtbakeError
+from trtbake.model import folder as model_folder
+from trtbake.model.snapshot import BadModel
+from trtbake.plan.resolve import base_images, presumed_recipe
+from trtbake.progress import warn
+from trtbake.recipe import calibration, document, lock
+from trtbake.recipe.catalogue import Recipe
+from trtbake.recipe.lock import Pins
+from trtbake.recipe.pinning import PinResolver, blame
+from trtbake.recipe.schema import Calibration
+
+PATH_KEYS = ("source", "calibration", "chat_template")
+
+
+@dataclass
+class Luggage:
+    file: Path
+    chosen: Sequence[PinResolver]
+    # By their paths from the catalogue's folder on the far side.
+    files: dict[str, Path] = field(default_factory=dict)
+    # What an absolute path of the catalogue is called there. A relative one stays as it is.
+    renamed: dict[str, str] = field(default_factory=dict)
+    # The base images, for their logins.
+    bases: list[str] = field(default_factory=list)
+    needs_hub: bool = False
+
+    @classmethod
+    def pack(cls, file: Path, chosen: Sequence[PinResolver], *, past_refusals: bool) -> "Luggage":
+        luggage, data = cls(file, chosen), document.parse(file, document.read_text(file)).data
+        models, defaults = _mapping(data.get("models")), data.get("defaults")
+        # Loading a catalogue reads the templates of all its entries.
+        for section in _sections(defaults, *models.values()):
+            if isinstance(template := section.get("chat_template"), str):
+                with suppress(OSError, RuntimeError):  # The template may be the text itself.
+                    if (path := luggage._directory / Path(template).expanduser()).is_file():
+                        luggage._add(template, path, [path])
+        for resolver in chosen:
+            try:
+                luggage._add_model(resolver.recipe)
+            except BadModel as error:
+                if not past_refusals:
+                    raise blame(resolver.recipe, "source", error) from None
+                warn(f"{resolver.recipe.name} is not copied, and will fail: {error.reason}")
+            with suppress(TrtbakeError):  # The far side refuses that entry.
+                luggage.bases += base_images(presumed_recipe(resolver))
+            luggage._add_calibration(resolver.recipe, resolver.recipe.settings.calibration)
+            for section in _sections(*_overrides(defaults), *_overrides(models[resolver.recipe.name])):
+                luggage.bases += filter(None, map(section.get, ("base_image", "runtime_base_image")))
+                if asked := section.get("calibration"):
+                    stated = asked if isinstance(asked, dict) else {"source": asked}
+                    luggage._add_calibration(resolver.recipe, Calibration.model_validate(stated))
+        return luggage
+
+    @property
+    def _directory(self) -> Path:
+        return self.file.resolve().parent
+
+    def _add_model(self, recipe: Recipe) -> None:
+        if not (path := recipe.folder):
+            self.needs_hub = True
+        # An absolute path to nothing here may be a model that was trained on the far side.
+        elif path.exists() or not _is_absolute(recipe.source):
+            names = model_folder.scan(path, recipe.source, hash_everything=False).files
+            self._add(recipe.source, path, [path / name for name in names])
+
+    def _add_calibration(self, recipe: Recipe, asked: Calibration | None) -> None:
+        if asked and (path := recipe.local_path(asked.source)):
+            with suppress(BadModel):  # The far side says so, if the entry calibrates at all.
+                self._add(asked.source, path, [calibration.local_file(path, asked)])
+        elif asked:
+            self.needs_hub = True
+
+    def _add(self, written: str, path: Path, files: Sequence[Path]) -> None:
+        if _is_absolute(written):
+            # It ends in the same name, which an image records.
+            written = self.renamed.setdefault(written, f"./.local-{len(self.renamed)}/{Path(written).name}")
+        self.files |= {str(Path(written, file.relative_to(path))): file for file in files}
+
+    @property
+    def folder(self) -> str:
+        """The end of the catalogue's own path, as far up as any file's path climbs."""
+        depth = max((Path(name).parts.count(os.pardir) for name in self.files), default=0)
+        return str(Path(*["root"] * (depth - len(parts := self._directory.parts[1:])), *parts[-depth:][:depth]))
+
+    @property
+    def lock_path(self) -> Path:
+        return self.file.with_suffix(".lock")
+
+    @property
+    def texts(self) -> dict[str, str]:
+        pins = {one.recipe.name: _with_sources(one.pins, self.renamed) for one in self.chosen if one.pins != Pins()}
+        catalogue = _with_paths(document.read_text(self.file), self.renamed)
+        return {self.file.name: catalogue, self.lock_path.name: lock.text_of(pins)}
+
+    def take_in(self, far_lock: dict[str, Pins]) -> None:
+        """Store the pins that the far side changed. One that was changed here meanwhile stays."""
+        originals, present = {there: here for here, there in self.renamed.items()}, lock.read(self.lock_path)
+        with (writer := lock.Writer(self.lock_path)).batched():
+            for name, sent in ((one.recipe.name, one.pins) for one in self.chosen):
+                here, there = present.get(name, Pins()), _with_sources(far_lock.get(name, Pins()), originals)
+                parts = _merged(name, _parts(sent), _parts(here), _parts(there))
+                if images := _merged(name, sent.images, here.images, there.images):
+                    parts["images"] = {image: digest for image, digest in (here.images | images).items() if digest}
+                if parts:
+                    writer.store(name, **parts)
+
+
+def _parts(pins: Pins) -> dict[str, Any]:
+    return {part: value for part, value in pins if part != "images"}
+
+
+def _merged(name: str, sent: dict[str, Any], here: dict[str, Any], there: dict[str, Any]) -> dict[str, Any]:
+    changes = {}
+    for key in sent | there:
+        if there.get(key) in (sent.get(key), here.get(key)):
+            continue
+        if here.get(key) == sent.get(key):
+            changes[key] = there.get(key)
+        else:
+            warn(f"{name}: the lock's pin of `{key}` changed here meanwhile and is kept, but this command used another")
+    return changes
+
+
+def _with_sources(pins: Pins, names: dict[str, str]) -> Pins:
+    snapshots = {"model": pins.model, "calibration": pins.calibration}
+    return pins.model_copy(
+        update={
+            part: snapshot.model_copy(update={"source": names[snapshot.source]})
+            for part, snapshot in snapshots.items()
+            if snapshot and snapshot.source in names
+        }
+    )
+
+
+def _with_paths(text: str, names: dict[str, str]) -> str:
+    """Every line keeps its number, since messages cite them."""
+    tokens = list(YAML().scan(text)) if names else []
+    for index, token in reversed(list(enumerate(tokens))):
+        if not isinstance(token, ScalarToken) or not (name := names.get(token.value) or names.get(token.value.strip())):
+            continue
+        is_path = isinstance(tokens[index - 3], KeyToken) and getattr(tokens[index - 2], "value", None) in PATH_KEYS
+        if is_path or isinstance(tokens[index - 1], AnchorToken):
+            start, end = token.start_mark.index, token.end_mark.index
+            text = (
+                text[:start] + json.dumps(name, ensure_ascii=False) + "\n" * text.count("\n", start, end) + text[end:]
+            )
+    return text
+
+
+def _is_absolute(written: str) -> bool:
+    return Path(written).expanduser().is_absolute()
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _overrides(section: Any) -> list[Any]:
+    return list(_mapping(_mapping(section).get("overrides")).values())
+
+
+def _sections(*sections: Any) -> Iterator[dict[str, Any]]:
+    for section in sections:
+        yield from map(_mapping, (section, *_overrides(section)))
