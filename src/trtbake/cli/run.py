@@ -38,7 +38,7 @@ def run(
     if ssh is not None:
         from trtbake.ship.remote.errand import Errand
 
-        errand = Errand(host=ssh, file=context.obj, gpu=gpu, uses_registry=False, published=published).about(image)
+        errand = Errand(host=ssh, file=context.obj, gpu=gpu, published=published).about(image)
         raise Exit(errand.run(far_arguments(context, host=None, port_offset=None)))
     # A registry is not asked for an entry, since a new catalogue's is only a placeholder.
     with SubjectFinder(context.obj, gpu, executor, locked).find(image, ask_registry=False) as subject:

@@ -38,7 +38,6 @@ class Errand:
     gpu: str | None = None
     # Images that it reads, besides those of the entries.
     images: Sequence[str] = ()
-    uses_registry: bool = True
     needs_docker: bool = False
     # Further local files, by their names there.
     files: Mapping[str, Path] = field(default_factory=dict)
@@ -104,7 +103,7 @@ class Errand:
         from huggingface_hub import get_token
 
         recipes = [resolver.recipe for resolver in luggage.chosen] if luggage else []
-        own = [recipe.repository for recipe in recipes if recipe.registry and self.uses_registry]
+        own = [recipe.repository for recipe in recipes if recipe.registry]
         # A name with no slash is looked for only in Docker's store.
         named = [image for image in self.images if "/" in image]
         return secrets.Secrets(

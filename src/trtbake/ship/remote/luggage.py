@@ -18,9 +18,9 @@ from trtbake.plan.resolve import base_images, presumed_recipe
 from trtbake.progress import warn
 from trtbake.recipe import calibration, document, lock
 from trtbake.recipe.catalogue import Recipe
+from trtbake.recipe.cross_checks import mapping
 from trtbake.recipe.lock import Pins
 from trtbake.recipe.pinning import PinResolver, blame
-from trtbake.recipe.schema import Calibration
 
 PATH_KEYS = ("source", "calibration", "chat_template")
 
@@ -39,10 +39,9 @@ class Luggage:
 
     @classmethod
     def pack(cls, file: Path, chosen: Sequence[PinResolver], *, past_refusals: bool) -> "Luggage":
-        luggage, data = cls(file, chosen), document.parse(file, document.read_text(file)).data
-        models, defaults = _mapping(data.get("models")), data.get("defaults")
+        luggage = cls(file, chosen)
         # Loading a catalogue reads the templates of all its entries.
-        for section in _sections(defaults, *models.values()):
+        for section in _sections(mapping(document.parse(file, document.read_text(file)).data)):
             if isinstance(template := section.get("chat_template"), str):
                 with suppress(OSError, RuntimeError):  # The template may be the text itself.
                     if (path := luggage._directory / Path(template).expanduser()).is_file():
@@ -54,14 +53,9 @@ class Luggage:
                 if not past_refusals:
                     raise blame(resolver.recipe, "source", error) from None
                 warn(f"{resolver.recipe.name} is not copied, and will fail: {error.reason}")
+            luggage._add_calibration(resolver.recipe)
             with suppress(TrtbakeError):  # The far side refuses that entry.
                 luggage.bases += base_images(presumed_recipe(resolver))
-            luggage._add_calibration(resolver.recipe, resolver.recipe.settings.calibration)
-            for section in _sections(*_overrides(defaults), *_overrides(models[resolver.recipe.name])):
-                luggage.bases += filter(None, map(section.get, ("base_image", "runtime_base_image")))
-                if asked := section.get("calibration"):
-                    stated = asked if isinstance(asked, dict) else {"source": asked}
-                    luggage._add_calibration(resolver.recipe, Calibration.model_validate(stated))
         return luggage
 
     @property
@@ -76,8 +70,8 @@ class Luggage:
             names = model_folder.scan(path, recipe.source, hash_everything=False).files
             self._add(recipe.source, path, [path / name for name in names])
 
-    def _add_calibration(self, recipe: Recipe, asked: Calibration | None) -> None:
-        if asked and (path := recipe.local_path(asked.source)):
+    def _add_calibration(self, recipe: Recipe) -> None:
+        if (asked := recipe.settings.calibration) and (path := recipe.local_path(asked.source)):
             with suppress(BadModel):  # The far side says so, if the entry calibrates at all.
                 self._add(asked.source, path, [calibration.local_file(path, asked)])
         elif asked:
@@ -93,7 +87,8 @@ class Luggage:
     def folder(self) -> str:
         """The end of the catalogue's own path, as far up as any file's path climbs."""
         depth = max((Path(name).parts.count(os.pardir) for name in self.files), default=0)
-        return str(Path(*["root"] * (depth - len(parts := self._directory.parts[1:])), *parts[-depth:][:depth]))
+        names = ["root"] * depth + list(self._directory.parts[1:])
+        return str(Path(*names[len(names) - depth :]))
 
     @property
     def lock_path(self) -> Path:
@@ -164,14 +159,7 @@ def _is_absolute(written: str) -> bool:
     return Path(written).expanduser().is_absolute()
 
 
-def _mapping(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
-def _overrides(section: Any) -> list[Any]:
-    return list(_mapping(_mapping(section).get("overrides")).values())
-
-
-def _sections(*sections: Any) -> Iterator[dict[str, Any]]:
-    for section in sections:
-        yield from map(_mapping, (section, *_overrides(section)))
+def _sections(data: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    for section in map(mapping, (data.get("defaults"), *mapping(data.get("models")).values())):
+        yield section
+        yield from map(mapping, mapping(section.get("overrides")).values())
