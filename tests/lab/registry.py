@@ -16,7 +16,8 @@ def plain_registry(folder):
     """Yields its address, as HOST:PORT."""
     program = tools.debian("bookworm", "docker-registry") / "usr/bin/docker-registry"
     address = f"127.0.0.1:{free_port()}"
-    settings = {"version": "0.1", "http": {"addr": address}, "storage": {"filesystem": {"rootdirectory": str(folder)}}}
+    storage = {"filesystem": {"rootdirectory": str(folder)}, "delete": {"enabled": True}}
+    settings = {"version": "0.1", "http": {"addr": address}, "storage": storage}
     (folder / "config.yml").write_text(json.dumps(settings))
     with service(
         [program, "serve", folder / "config.yml"], folder / "log", lambda: requests.get(f"http://{address}/v2/").ok

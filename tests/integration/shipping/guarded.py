@@ -7,7 +7,6 @@ import ipaddress
 import json
 import shutil
 import ssl
-import subprocess
 import time
 from contextlib import ExitStack, contextmanager
 from urllib.parse import parse_qs, urlsplit
@@ -78,11 +77,6 @@ class Guarded:
 
     def stop(self):
         self.running.close()
-
-    def collect_garbage(self):
-        """What no manifest names is then really gone."""
-        program = tools.debian("bookworm", "docker-registry") / "usr/bin/docker-registry"
-        subprocess.run([program, "garbage-collect", self.folder / "config.yml"], check=True, capture_output=True)
 
     def grant(self, handler):
         fields = parse_qs(urlsplit(handler.path).query) | parse_qs(b"".join(handler.body()).decode())

@@ -1,5 +1,6 @@
 """The weeks after the first push, for a TensorRT image on the stand-in base. Each build is on a fresh runner."""
 
+import http.client
 import itertools
 import json
 from types import SimpleNamespace
@@ -7,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from integration.shipping.models import CHECKS, layers, parrot
-from integration.shipping.proxy import status
+from integration.shipping.proxy import proxying, status
 from lab.warm_cache import borrow
 from standin import gpu
 from trtbake.oci.location import Location
@@ -18,28 +19,33 @@ COMPILING = "Running the"
 
 
 @pytest.fixture
-def team(new_project, pushed_standin, guarded, name, docker, shared_cache, tmp_path):
-    project, numbers = new_project(), itertools.count()
-    own = json.loads((docker.folder / "client/config.json").read_text())
-    project.environment["DOCKER_CONFIG"] = guarded.log_in(project.folder / "docker", **own)
-    entry = {"source": parrot(project.folder / "parrot"), "gpu": "h100", "base_image": pushed_standin()}
+def proxy(registry):
+    with proxying(lambda: http.client.HTTPConnection(registry)) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def team(project, pushed_standin, registry, proxy, docker, shared_cache, tmp_path):
+    numbers, base = itertools.count(), pushed_standin()
+    entry = {"source": parrot(project.folder / "parrot"), "gpu": "h100", "base_image": base}
     entry |= {"checks": CHECKS, "max_batch_size": 4, "max_layer_size": "4MB"}
 
-    def write(**changes):
-        project.write({"m": entry | changes}, registry=name)
+    def write(host=proxy.address, **changes):
+        project.write({"m": entry | changes}, registry=f"{host}/upgrading-{proxy.address.rpartition(':')[2]}")
 
     def on_fresh_runner(*arguments, has=(), **options):
         """With no GPU, and nothing in its cache but what it `has`."""
         docker.attach_gpus()
-        guarded.proxy.seen.clear()
+        proxy.seen.clear()
         cache = borrow(shared_cache, tmp_path / f"cache{next(numbers)}", has)
         return project.run(*arguments, **cache, **options)
 
     def history():
         return json.loads(project.run("history", "m", "--json").stdout)["images"]
 
-    write()
-    first = project.build("m", "--push")
+    # Past the proxy, so that the base's layers are mounted.
+    write(registry)
+    first = project.build("m", "--push").replace(registry, proxy.address)
     return SimpleNamespace(project=project, write=write, on_fresh_runner=on_fresh_runner, history=history, first=first)
 
 
@@ -47,14 +53,14 @@ def tag_of(reference):
     return reference.rpartition(":")[2]
 
 
-def test_push_change_diff_roll_back_push_again_and_prune(team, guarded, docker, tmp_path):
+def test_push_change_diff_roll_back_push_again_and_prune(team, proxy, registry, docker, tmp_path):
     first, engine = team.first, layers(team.first, "parts")
     repository, moving = first.rpartition(":")[0], ["h100-sxm-80gb", "latest"]
 
     def push():
         done = team.on_fresh_runner("build", "m", "--push", "--no-verify")
         assert COMPILING not in done.stderr
-        assert not [digest for digest in engine if guarded.proxy.matching(f"(GET|PUT) .*{digest[7:]}")]
+        assert not [digest for digest in engine if proxy.matching(f"(GET|PUT) .*{digest[7:]}")]
         assert layers(done.stdout.strip(), "parts") == engine != set()
         return done.stdout.strip(), done.stderr
 
@@ -87,7 +93,11 @@ def test_push_change_diff_roll_back_push_again_and_prune(team, guarded, docker, 
     mended, _ = push()
     team.write(kv_cache_fraction=0.8, max_batch_size=2)
     (compared,) = json.loads(team.project.run("diff", mended, "m", "--json").stdout)["diffs"]
-    assert (compared["compile"], compared["changes"]) == (True, [{"name": "max_batch_size", "from": 4, "to": 2}])
+    assert compared["compile"]
+    assert compared["changes"] == [
+        {"name": "max_batch_size", "from": 4, "to": 2},
+        {"name": "image.max_num_tokens", "from": 2048, "to": 1024},
+    ]
     listed = team.project.run("prune", "m", "--keep", "2").stdout
     assert listed.startswith(f"{bad}@sha256:")
     assert len(team.history()) == 3
@@ -97,13 +107,12 @@ def test_push_change_diff_roll_back_push_again_and_prune(team, guarded, docker, 
         (tag_of(first), []),
     ]
     assert not [tag for tag in Location.parse(first).store.tags() if listed.strip().rpartition(":")[2] in tag]
-    guarded.collect_garbage()
     docker.attach_gpus(gpu.H100)
-    for image in (mended, first):
+    for image in (one.replace(proxy.address, registry) for one in (mended, first)):
         assert json.loads(team.project.run("verify", image, "--json").stdout)["verdict"] == "passed"
 
 
-def test_an_engine_is_downloaded_where_its_files_are_needed_and_compiled_only_when_told(team, guarded):
+def test_an_engine_is_downloaded_where_its_files_are_needed_and_compiled_only_when_told(team, proxy):
     has = ("libraries", "probes")
     team.write(max_layer_size="1GB")
     done = team.on_fresh_runner("build", "m", "--push", "--no-verify", has=has)
@@ -114,7 +123,7 @@ def test_an_engine_is_downloaded_where_its_files_are_needed_and_compiled_only_wh
     team.write(default_max_tokens=9)
     assert "needs a GPU" in team.on_fresh_runner("build", "m", "--no-reuse", has=has, expect=2).stderr
     whole = layers(done.stdout.strip(), "engine")
-    guarded.proxy.inject(f"GET .*({'|'.join(whole)})", status(404))
+    proxy.inject(f"GET .*({'|'.join(whole)})", status(404))
     assert "--no-reuse" in team.on_fresh_runner("build", "m", has=has, expect=1).stderr
     done = team.on_fresh_runner("build", "m", "--assembler=direct", has=has)
     assert "Fetching the engine of" in done.stderr
