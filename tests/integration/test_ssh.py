@@ -196,8 +196,7 @@ def test_a_push_outlives_its_connection_and_leaves_no_secret(rental, far, laptop
 
 
 def test_run_answers_from_local_files_and_copies_only_what_differs(far, tuned):
-    done = tuned.run("run", "tuned", "--prompt", "--it's $HOME", *SSH)
-    assert done.stdout == "pong\n"
+    tuned.build("tuned", DIRECTLY, *SSH)
     assert not far.places_of("a file that no build reads")
     pins = tuned.lock["models"]["tuned"]
     assert pins["model"]["source"] == str(tuned.folder.parent / "fine tune")
@@ -212,6 +211,9 @@ def test_run_answers_from_local_files_and_copies_only_what_differs(far, tuned):
     again = tuned.run("build", "tuned", "--locked", DIRECTLY, *SSH).stderr
     assert "Copying 2 of 7 local files" in again and "Running the" not in again
     assert copy.read_bytes() == (tuned.folder.parent / "fine tune/model.safetensors").read_bytes()
+
+    done = tuned.run("run", "tuned", "--prompt", "--it's $HOME", *SSH)
+    assert done.stdout == "pong\n" and "Copying" not in done.stderr
     assert_nothing_is_left(far)
 
 
