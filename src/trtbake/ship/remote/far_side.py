@@ -82,9 +82,10 @@ def _pass_on_output(job: Job, wire: Wire) -> None:
             time.sleep(POLL_SECONDS)
             last = not job.runs
             if text := _whole_lines(err, last=last):
-                # The near side names its own copy.
+                # The near side names its own copy of the report, and tells of an interruption by itself.
                 there = str((job.folder / "logs").resolve() / report.REPORT)
-                wire.send(err="".join(line for line in text.splitlines(keepends=True) if there not in line))
+                lines = text.splitlines(keepends=True)
+                wire.send(err="".join(one for one in lines if there not in one and not one.startswith("Interrupted.")))
             if text := _whole_lines(out, last=last):
                 wire.send(out=text)
 

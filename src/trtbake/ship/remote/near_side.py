@@ -27,7 +27,7 @@ from trtbake.ship.remote.wire import BEAT_SECONDS, BLOCK_BYTES, INTERRUPTED, RES
 
 
 class Left(BaseException):
-    """This process was told to end, which is no reason to stop the far command."""
+    """This process was told to end by a signal, which is no reason to stop the far command."""
 
 
 @dataclass(kw_only=True)
@@ -59,10 +59,10 @@ class NearSide:
                 with suppress(Closed):
                     connection.wire.send(received=True)
                 return status
-        except Left:
+        except Left as left:
             with suppress(OSError):  # After a hangup the terminal is gone.
                 say(f"Left {host}. {self._what_goes_on()}")
-            return INTERRUPTED
+            return 128 + int(left.args[0])
         except Closed:
             fix = self._what_goes_on() if started else "Run this again. What was copied is kept."
             raise Lost(f"the connection to {host} was lost", fix) from None
@@ -165,10 +165,14 @@ def _attending(wire: Wire) -> Iterator[None]:
         # A handler must not wait for the wire, which the code that it interrupts may hold.
         threading.Thread(target=stop, daemon=True).start()
 
-    def leave(*_: object) -> NoReturn:
-        raise Left
+    def leave(number: int, _: object) -> NoReturn:
+        raise Left(number)
 
-    handlers = {signal.SIGINT: pass_on, signal.SIGTERM: leave, signal.SIGHUP: leave}
+    handlers: dict[int, Callable[[int, Any], object]] = {
+        signal.SIGINT: pass_on,
+        signal.SIGTERM: leave,
+        signal.SIGHUP: leave,
+    }
     heeded = (number for number in handlers if signal.getsignal(number) != signal.SIG_IGN)
     before = {number: signal.signal(number, handlers[number]) for number in heeded}
     threading.Thread(target=beat, daemon=True).start()
