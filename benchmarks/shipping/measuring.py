@@ -10,6 +10,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from trtbake_server.parts import free_memory
+
 GB = 10**9
 WORKER = [sys.executable, str(Path(__file__).with_name("worker.py"))]
 
@@ -31,7 +33,7 @@ def settle(room: int, *cached: Path) -> None:
         with file.open("rb", buffering=0) as content:
             while content.readinto(block):
                 pass
-    with mmap.mmap(-1, room + GB, flags=mmap.MAP_PRIVATE) as memory:
+    with mmap.mmap(-1, min(room + GB, free_memory() * 2 // 3), flags=mmap.MAP_PRIVATE) as memory:
         memory.madvise(mmap.MADV_HUGEPAGE)
         for page in range(0, len(memory), mmap.PAGESIZE):
             memory[page] = 1

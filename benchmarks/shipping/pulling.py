@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import measuring
+import psutil
 import xxhash
 from measuring import GB, WORKER, Measurement, show, timed
 from workbench import ENGINE, Bench, prepared, push_base
@@ -49,6 +50,7 @@ print((joined.folder / "{Path(ENGINE).name}").stat().st_size, flush=True)
 @dataclass(frozen=True)
 class Arrival(Measurement):
     pull_seconds: float = 0
+    pull_cpu_seconds: float = 0
 
 
 def push_by_docker(bench: Bench, base: str, repository: str, *, current: bool) -> tuple[str, str]:
@@ -63,13 +65,13 @@ def push_by_docker(bench: Bench, base: str, repository: str, *, current: bool) -
     return f"Docker {version}'s image", reference
 
 
-def push_images(bench: Bench, address: str) -> dict[str, str]:
+def push_images(bench: Bench, address: str, builders: list[str]) -> dict[str, str]:
     """The same files on the same base, by each builder. The two Dockers' gzip gives layers of different sizes."""
     shutil.copytree(assets.SERVER_PACKAGE, bench.bundle / "entrypoint" / assets.SERVER_PACKAGE.name)
     shutil.copytree(Path(xxhash.__file__).parent, bench.bundle / "lib/xxhash")
     make_world_readable(bench.bundle)
     base, ours = push_base(address), {WHOLE: f"{address}/whole", SPLIT: f"{address}/split"}
-    dockers = dict(push_by_docker(bench, base, f"{address}/docker", current=current) for current in (True, False))
+    dockers = dict(push_by_docker(bench, base, f"{address}/docker", current=name == "current") for name in builders)
     for name, limit in {WHOLE: USUAL_LAYER_BYTES, SPLIT: bench.splitting_limit}.items():
         command = [*WORKER, "push", bench.bundle, base, ours[name], limit]
         timed(command, env=os.environ | {"TRTBAKE_CACHE": f"{bench.folder}/cache"}, stderr=subprocess.DEVNULL)
@@ -81,19 +83,24 @@ def stored_files(registry: Path, image: Image) -> list[Path]:
     return [registry / f"docker/registry/v2/blobs/sha256/{name[:2]}/{name}/data" for name in names]
 
 
+def services_cpu_seconds() -> float:
+    """Of the registry, dockerd and containerd, with the programs that they have run."""
+    return sum(sum(service.cpu_times()[:4]) for service in psutil.Process().children())
+
+
 def arrive(bench: Bench, reference: str, blobs: list[Path], *, current: bool) -> Arrival:
     with docker_daemon(current=current) as daemon:
         measuring.settle(3 * bench.size, *blobs)
-        started = time.perf_counter()
+        cpu, started = services_cpu_seconds(), time.perf_counter()
         daemon("pull", "--quiet", reference)
-        pulled = time.perf_counter()
+        cpu, pulled = services_cpu_seconds() - cpu, time.perf_counter()
         command = ["docker", "run", "--rm", "--network=none", "--entrypoint=python3", reference, "-c", JOIN]
         with subprocess.Popen(command, env=os.environ | daemon.environment, stdout=subprocess.PIPE) as container:
             said = container.stdout.readline()
             joined = time.perf_counter()
         if int(said or 0) != bench.size:
             sys.exit(f"{reference} gave no engine of {bench.size} bytes")
-    return Arrival(joined - started, pull_seconds=pulled - started)
+    return Arrival(joined - started, pull_seconds=pulled - started, pull_cpu_seconds=cpu)
 
 
 def download(bench: Bench, reference: str, image: Image, blobs: list[Path]) -> Measurement:
@@ -123,7 +130,7 @@ def compare_pulls(asked: Namespace) -> None:
     with prepared(asked, asked.gb) as bench:
         (registry := bench.folder / "registry").mkdir()
         with plain_registry(registry) as address:
-            references = push_images(bench, address)
+            references = push_images(bench, address, asked.builder)
             bench.engine.unlink()
             images = {name: read_image(Location.parse(reference)) for name, reference in references.items()}
             blobs = {name: stored_files(registry, image) for name, image in images.items()}
@@ -137,5 +144,6 @@ def compare_pulls(asked: Namespace) -> None:
     for name, image in images.items():
         pull = statistics.median(run.pull_seconds for run in results[name])
         start = statistics.median(run.seconds - run.pull_seconds for run in results[name])
+        cpu = statistics.median(run.pull_cpu_seconds for run in results[name])
         size = f"{sum(layer.size for layer in image.layers) / GB:.2f} GB in {len(image.layers)} layers"
-        print(f"{name:<28}{size}, pull {pull:.2f} s, start and join {start:.2f} s", flush=True)
+        print(f"{name:<28}{size}, pull {pull:.2f} s ({cpu:.2f} s of CPU), start and join {start:.2f} s", flush=True)

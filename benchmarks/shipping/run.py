@@ -39,6 +39,8 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, help="where to work. Docker's stores are in TMPDIR")
     parser.add_argument("--store", choices=("containerd", "classic"), default="containerd", help="that --pull fills")
     parser.add_argument("--gunzip", choices=pulling.GUNZIP_PACKAGES, default="unpigz", help="that --pull gives Docker")
+    builders = ["current", "old"]
+    parser.add_argument("--builder", choices=builders, nargs="+", default=builders, help="of --pull's other images")
     sources = list(changing.SOURCES)
     parser.add_argument("--source", choices=sources, nargs="+", default=sources, help="of the model, for --change")
     asked = parser.parse_args()
