@@ -14,6 +14,7 @@ LONGEST_FILES = (
     "test_shapes.py",
     "test_pytorch.py",
     "test_compile.py",
+    "test_ssh.py",
     "test_podman.py",
     "test_report.py",
     "test_first_run.py",

@@ -36,9 +36,7 @@ def build(
     engine_from: Annotated[
         list[str] | None, Option(metavar="IMAGE", help="Take the engine from this image. May be repeated.")
     ] = None,
-    compile_again: Annotated[
-        bool, Option("--compile-again", help="Compile even if a pushed image has the engine.")
-    ] = False,
+    no_reuse: Annotated[bool, Option("--no-reuse", help="Take no engine from the entry's pushed images.")] = False,
     sign: Annotated[bool, Option("--sign", help="Sign with cosign, through Sigstore's public services.")] = False,
     sign_key: Annotated[str | None, Option(metavar="KEY", help="Sign with this cosign key, offline.")] = None,
     compression: Annotated[Compression, Option(help="Of the layers that --push and --oci add.")] = Compression.NONE,
@@ -150,7 +148,7 @@ def build(
         shipping=shipping,
         assembler=assembler,
         engine_from=engine_from or (),
-        reuse_pushed=not compile_again,
+        reuse_pushed=not no_reuse,
     )
     if push or missing or in_cluster:
         command.require_registry()

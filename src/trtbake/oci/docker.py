@@ -63,7 +63,8 @@ def last_line(error: DockerException) -> str:
 class Docker:
     def __init__(self) -> None:
         if not (program := shutil.which("docker") or shutil.which("podman")):
-            raise NoDocker("neither docker nor podman is installed", "Install Docker 20.10 or later.")
+            fix = "Install Docker 20.10 or later, or use a machine that has it with --ssh USER@HOST."
+            raise NoDocker("neither docker nor podman is installed", fix)
         self.command = [program]
         self.client = DockerClient(client_call=self.command)
         # Inspecting a base of many layers is slow, and one build starts a dozen containers of it.

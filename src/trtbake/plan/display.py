@@ -122,7 +122,7 @@ def _weights_text(model: Model) -> str:
 def _layer_lines(plan: Plan) -> Iterator[Text]:
     expected = estimate(plan)
     sizes, limit = expected.engine_layers, expected.limit
-    engine = f", {len(sizes)} of them engine layers of about {size_text(max(sizes))}" if sizes else ""
+    engine = f", {len(sizes)} of them engine layers of up to {size_text(max(sizes))}" if sizes else ""
     yield _row("layers", f"{expected.added_layers} added{engine}; at most {size_text(limit.size)} ({limit.origin})")
     if expected.join_bytes:
         cost = f"{size_text(expected.join_bytes)} of scratch space or memory"

@@ -32,7 +32,8 @@ def host_gpu(recipe: Recipe) -> Gpu:
         problem = Problem(
             "gpu",
             f"`auto` means this host's GPU, and none was found ({error})",
-            "Name the target, as in `--gpu h100` or `gpu: h100`. `cpu` needs no GPU.",
+            "Name the target, as in `--gpu h100` or `gpu: h100`. `cpu` needs no GPU. To build or run on a machine "
+            "that has one, add --ssh USER@HOST.",
         )
         raise ProblemsFound([recipe.own(problem)]) from None
 

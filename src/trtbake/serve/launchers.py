@@ -3,8 +3,8 @@
 import socket
 import subprocess
 import uuid
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from trtbake.deploy import docker_run
@@ -28,13 +28,16 @@ class Processes:
     python: str
     # The variables, labels and history of the image that the bundle is for.
     configuration: str = ""
+    # The entry's `env`.
+    baked: Mapping[str, str] = field(default_factory=dict)
 
     def launch(self, endpoint: Endpoint) -> Launch:
         variables = {f"TRTBAKE_{name.upper()}_PORT": str(port) for name, port in endpoint.ports.items()}
         # Byte code must not land in the bundle, whose files are shared with other cache entries.
         variables |= {"TRTBAKE_HOST": endpoint.host, "PYTHONDONTWRITEBYTECODE": "1"}
         command = [self.python, str(self.bundle / "entrypoint" / "trtbake_server")]
-        return Launch(command, endpoint.variables | variables, endpoint.connect, self.manifest.served_names[0])
+        variables = {**self.baked, **endpoint.variables, **variables}
+        return Launch(command, variables, endpoint.connect, self.manifest.served_names[0])
 
     def tokenizer(self, scratch: Path) -> Path:
         return self.bundle / "tokenizer"
@@ -80,9 +83,12 @@ class Container:
         if UNLIMITED_LOCKING in deployed and not self._can_lock_memory():
             warn("this Docker daemon can't lift the limit on locked memory, so the server starts with it")
             left_out.append(UNLIMITED_LOCKING)
+        if self.bundle:
+            # First, as an image's own variables give way to those that it is started with.
+            baked = description.environment(self.workload.record.labels)
+            command += [f"--env={variable}={value}" for variable, value in baked.items()]
         command += [flag for flag in deployed if flag not in left_out]
         if self.bundle:
-            command += [f"--env={variable}={value}" for variable, value in description.ENVIRONMENT.items()]
             command += [f"--user={description.USER}", f"--entrypoint={program}"]
         command += [*flags, self.image, *(arguments if self.bundle else ())]
         remove = [*self.docker.command, "rm", "--force", "--volumes", name]

@@ -67,7 +67,8 @@ class SubjectFinder:
             if only_to_verify:
                 require_gpus_to_verify(compilation)
             bundle = compilation.bundle_to_serve_there()
-            yield Processes(name_or_image, manifest.load(bundle), bundle, compilation.executor.translate("python3"))
+            python = compilation.executor.translate("python3")
+            yield Processes(name_or_image, manifest.load(bundle), bundle, python, baked=plan.target.settings.env)
             return
         build = Build(name_image(plan, resolver, self.executor, docker, fetch_base=True), self.executor)
         has_registry = ask_registry and bool(resolver.recipe.registry)
@@ -102,11 +103,12 @@ def subject_of_build(build: Build, packer: Packer) -> Iterator[Subject]:
     docker, executor, reference = build.bases.docker, build.compilation.executor, build.image.reference
     with scratch_folder() as folder:
         bundle, configuration = packer.stage(Path(folder, "bundle")), json.dumps([packer.base.config, packer.labels])
-        record = ImageRecord(reference, None, manifest.load(bundle), 0, int(packer.labels[JOIN_LABEL]))
+        record = ImageRecord(reference, None, manifest.load(bundle), 0, int(packer.labels[JOIN_LABEL]), packer.labels)
         is_local = build.executor_name == ExecutorName.LOCAL
         # Libraries that were fetched for another Python than this machine's can run only in the base.
         if not docker or (is_local and build.serving_platform.python == platform_of(executor).python):
-            yield Processes(reference, record.manifest, bundle, executor.translate("python3"), configuration)
+            baked = build.plan.target.settings.env
+            yield Processes(reference, record.manifest, bundle, executor.translate("python3"), configuration, baked)
         else:
             docker.require_local()
             workload = Workload(record, Settings.drain_seconds)

@@ -78,12 +78,15 @@ def test_noise_fails_and_a_base_model_skips_the_chat(project, apt_image):
     settings = json.loads((model / "tokenizer_config.json").read_text())
     del settings["chat_template"]
     (model / "tokenizer_config.json").write_text(json.dumps(settings))
-    project.write({"noise": {"source": "./noise", "gpu": "cpu", "max_batch_size": 2, "streaming": False}})
+    entry = {"source": "./noise", "gpu": "cpu", "max_batch_size": 2, "streaming": False}
+    project.write({"noise": entry | {"env": {"TRTBAKE_LOG_FORMAT": "json"}}})
     done = project.run("verify", "noise", "--json", expect=1)
     assert list(failures(done)) == ["answers"]
     report = Path(done.stderr.split()[-1]).read_text()
     for part in ("failed verification", "-plan.txt", "-server.txt", "Running requests have"):
         assert part in report
+    # The server had the entry's variables, though no image was assembled.
+    assert any(line.startswith("{") and "Running requests have" in line for line in report.splitlines())
     skipped = [check for check in json.loads(done.stdout)["checks"] if check["status"] == "skipped"]
     assert [(check["name"], check["detail"]) for check in skipped] == [
         ("chat-ends", "a base model has no chat template")

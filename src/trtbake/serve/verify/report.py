@@ -5,10 +5,10 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from trtbake.errors import TrtbakeError
+from trtbake.image.attachments import FAILED, PASSED, UNVERIFIED
 
 FORMAT_VERSION = 1
 Status = Literal["passed", "failed", "skipped"]
-PASSED, FAILED, UNVERIFIED = "passed", "failed", "not verified"
 
 
 class Failed(Exception):

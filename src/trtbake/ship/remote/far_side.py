@@ -48,7 +48,7 @@ def _check_machine(request: Request) -> None:
         try:
             Docker.connect()
         except NoDocker as error:
-            fix = f"{error.fix} If that machine is itself a Triton container, add --executor local."
+            fix = "Install and start Docker there. If that machine is itself a Triton container, add --executor local."
             raise Refused(f"{request.host} has no Docker to use: {error.reason}", fix) from None
     if request.wants_gpu and not host_devices():
         warn(f"{request.host} shows no GPU, so whatever needs one will fail")
