@@ -120,8 +120,9 @@ class Shipment:
         if self.shipping.verify:
             later = f"Add --no-verify, and run `{program()} verify IMAGE --attach` later on a host that has them."
             require_gpus_to_verify(build.compilation, later)
-        # Verifying takes the engine's files, so only an image that is not verified can do without them.
-        pushed = None if self.shipping.verify else pushed_layers(build, self.shipping.compression)
+        # Verifying takes the engine's files, and for a folder the cache is nearer than a registry.
+        needs_files = self.shipping.verify or isinstance(store, Folder)
+        pushed = None if needs_files else pushed_layers(build, self.shipping.compression)
         source = pushed.source if pushed else build.compilation.source_image
         if isinstance(store, Repository):
             named = [source.reference] if source else []

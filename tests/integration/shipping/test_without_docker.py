@@ -27,6 +27,14 @@ def test_it_compiles_verifies_and_pushes_the_tag_that_was_missing(write, tmp_pat
     shutil.rmtree(tmp_path / "disk")
 
 
+def test_a_cached_engine_gives_way_to_pushed_layers_but_not_for_a_folder(write):
+    write(tiny=TINY).run("build", "tiny", *PUSH, "--no-verify")
+    project = write(tiny=TINY | {"default_max_tokens": 7})
+    to_folder = project.run("build", "tiny", "--executor", "local", "--oci", "disk", "--no-verify").stderr
+    to_registry = project.run("build", "tiny", *PUSH, "--no-verify").stderr
+    assert ["Reusing the engine's layers" in log for log in (to_folder, to_registry)] == [False, True]
+
+
 def test_a_declared_base_must_be_the_pinned_one(write):
     refusal = write(tiny=TINY).run("build", "tiny", *PUSH, expect=2, TRTBAKE_BASE_DIGEST="sha256:" + "0" * 64)
     assert "is pinned to sha256:" in refusal.stderr
