@@ -103,7 +103,7 @@ def prune(
     if yes or not doomed:
         say(f"{len(doomed)} deleted, {len(reasons) - len(doomed)} kept")
     else:
-        say(f"Nothing was deleted. --yes deletes those {len(doomed)}, even if a deployment still names their digest.")
+        say("Nothing was deleted. --yes deletes what is listed, even if a deployment still names its digest.")
 
 
 def _read(file: Path, name: str, *, write: bool = False) -> "History":
