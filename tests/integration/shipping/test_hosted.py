@@ -43,7 +43,7 @@ def image(tmp_path, cache):
         layer = folder.write(formats.LAYER, bytes([seed]))
         document = formats.OciManifest.of(formats.MANIFEST, config=config.as_json(), layers=[layer.as_json()])
         folder.put_manifest(document)
-        attach_all(folder, document.descriptor, dict.fromkeys(Kind, seed))
+        attach_all(folder, document.descriptor, dict.fromkeys((Kind.PROVENANCE, Kind.SBOM, Kind.REPORT), seed))
         return Location(folder, digest=document.digest)
 
     return make
