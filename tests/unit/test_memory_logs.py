@@ -1,4 +1,4 @@
-"""The memory estimate beside what TensorRT-LLM logged in public reports. docs/planning.md shows these rows."""
+"""The memory estimate beside what TensorRT-LLM logged in public reports. docs/figures.md shows these rows."""
 
 import pytest
 
@@ -34,5 +34,5 @@ def test_the_docs_state_the_error(report, model, settings, limits, quantity, log
     estimated = QUANTITIES[quantity](target, limits)
     assert estimated == pytest.approx(logged, rel=tolerance)
     row = f"| {quantity} | {logged:,} | {estimated:,.0f} | {estimated / logged - 1:+.1%} |"
-    lines = (CHECKOUT / "docs/planning.md").read_text().splitlines()
+    lines = (CHECKOUT / "docs/figures.md").read_text().splitlines()
     assert any(report in line and line.endswith(row) for line in lines), row

@@ -241,7 +241,7 @@ def test_a_dockerfile_has_a_stage_for_each_gpu_only_where_their_variables_differ
 
 def test_a_job_gives_the_same_image(write, project, monkeypatch):
     monkeypatch.setattr(payload, "VOLUME_ROOT", project.folder.parent)
-    monkeypatch.setattr(payload, "_own_code", lambda: b"")
+    monkeypatch.setattr(payload, "own_code", lambda: b"")
     for gpu, image in images_of(write(**VARIED)).items():
         resolver = image.bases.resolver.peek()
         resolver.recipe = image.plan.target.recipe

@@ -84,6 +84,7 @@ def _discovered_labels(gpu: Gpu) -> list[YamlObject]:
         _rule(f"{GPU_RESOURCE}.memory", "Gt", least),
         _rule(f"{GPU_RESOURCE}.memory", "Lt", most),
     ]
+    arm = GPUS.get(gpu.name, gpu).arm  # An image's record does not say.
     # No label gives the number of SMs, in which alone an H100 PCIe differs from an SXM one. A card may
     # have names that the table lacks, so the others are ruled out instead of this one being asked for.
     lookalikes = [
@@ -91,7 +92,7 @@ def _discovered_labels(gpu: Gpu) -> list[YamlObject]:
         for other in GPUS.values()
         if other.capability == gpu.capability and least < other.memory_mib < most
         # An H100 NVL differs from a GH200 only in the CPU beside it.
-        if (other.sm_count, other.arm) != (gpu.sm_count, gpu.arm)
+        if (other.sm_count, other.arm) != (gpu.sm_count, arm)
         for name in other.smi_names
         for sharing in ("", "-SHARED")
     ]
