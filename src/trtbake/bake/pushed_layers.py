@@ -13,6 +13,7 @@ from trtbake.cache import get_or_make, link_tree, scratch_folder
 from trtbake.compiler.platform import Platform
 from trtbake.files import fingerprint
 from trtbake.image.attachments import Kind, attached, newest
+from trtbake.image.description import BASE_DIGEST_LABEL
 from trtbake.image.pack.kept import Kept, KeptLayer, packed_layers
 from trtbake.image.record import ImageRecord
 from trtbake.oci.options import Compression
@@ -20,7 +21,6 @@ from trtbake.plan.layers import limit_of
 from trtbake.plan.parts import COMPILED, ENGINE, ENTRY_PARTS, OWN_LAYER_BYTES, PIECES, piece_sizes
 
 LIBRARIES = "lib"
-BASE_DIGEST_LABEL = "org.opencontainers.image.base.digest"
 
 
 @dataclass

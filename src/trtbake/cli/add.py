@@ -27,10 +27,7 @@ def _thinks(model: "Model") -> bool:
 def _count(option: str, text: str | None) -> int | None:
     from trtbake.recipe import spellings
 
-    try:
-        return None if text is None else spellings.count(text)
-    except spellings.BadValue as error:
-        raise Refused(f"{option}: {error.reason}", error.fix) from None
+    return None if text is None else spellings.of_option(option, spellings.count, text)
 
 
 def _refuse_deciding(plans: Sequence["Plan"], change: Change) -> None:

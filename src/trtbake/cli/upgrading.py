@@ -70,10 +70,7 @@ def rollback(
     from trtbake.ship.rollback import carry_out, planned
 
     found = _read(context.obj, name, write=True)
-    try:
-        chosen = [gpus.exact_name(spellings.gpu_name(gpu), {})] if gpu else found.gpus
-    except spellings.BadValue as error:
-        raise Refused(f"--gpu: {error.reason}", error.fix) from None
+    chosen = [gpus.exact_name(spellings.of_option("--gpu", spellings.gpu_name, gpu), {})] if gpu else found.gpus
     for one in planned(found, name, chosen, to):
         carry_out(found, one)
         print(found.repository.address(one.target.tag), flush=True)
@@ -115,8 +112,7 @@ def _read(file: Path, name: str, *, write: bool = False) -> "History":
 
     if is_name(file, name) or "/" not in name:
         (recipe,) = catalogue.load(file).select([name])
-        if not recipe.registry:
-            raise Refused("the catalogue names no registry", "Add a line such as `registry: ghcr.io/org` at its top.")
+        recipe.require_registry()
         name = recipe.repository
     elif (reference := Reference.checked(name)).tag or reference.digest:
         raise Refused(f"{name} is one image", "Name its entry, or its repository without the tag.")

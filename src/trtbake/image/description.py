@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from trtbake import __version__
 from trtbake.image.source import SOURCE_LABEL, source_url
 from trtbake.model.snapshot import Snapshot
+from trtbake.oci.formats import VERSION_ANNOTATION
 from trtbake.plan.plan import Plan
 from trtbake.recipe.catalogue import Recipe
 from trtbake.toolchains.interface import Toolchain
@@ -28,7 +29,9 @@ MANIFEST_LABEL = f"{LABEL}.manifest"
 JOIN_LABEL = f"{LABEL}.join-bytes"
 # The entry's `env` as JSON, which tells it from the base's variables. Every assembler sets what this label says.
 ENV_LABEL = f"{LABEL}.env"
-VERSION_LABEL = "org.opencontainers.image.version"
+VERSION_LABEL = VERSION_ANNOTATION
+BASE_DIGEST_LABEL = "org.opencontainers.image.base.digest"
+LATEST = "latest"
 TAG_HASH_DIGITS = 12
 
 
@@ -70,7 +73,7 @@ def recipe_labels(recipe: Recipe, toolchain: Toolchain, snapshot: Snapshot | Non
         "org.opencontainers.image.title": recipe.name,
         "org.opencontainers.image.licenses": settings.license or (snapshot and snapshot.license),
         "org.opencontainers.image.base.name": name,
-        "org.opencontainers.image.base.digest": digest,
+        BASE_DIGEST_LABEL: digest,
         f"{LABEL}.toolchain": toolchain.name,
         f"{LABEL}.engine": toolchain.engine,
         f"{LABEL}.release": toolchain.release(settings),
@@ -113,4 +116,4 @@ def immutable_tag(plan: Plan, key: str) -> str:
 
 def moving_tags(plan: Plan) -> list[str]:
     gpu = plan.target.gpu.name
-    return [gpu, "latest"] if gpu == plan.target.settings.gpu[0] else [gpu]
+    return [gpu, LATEST] if gpu == plan.target.settings.gpu[0] else [gpu]

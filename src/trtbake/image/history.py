@@ -17,7 +17,6 @@ from trtbake.oci.repository import Repository
 from trtbake.oci.store import RECORDS_TAG, Withheld
 from trtbake.oci.tags import IMMUTABLE_TAG
 
-LATEST = "latest"
 # Within the connections that one session keeps open.
 READ_AT_ONCE = 8
 

@@ -30,18 +30,18 @@ def set_tag(store: Store, document: OciManifest, tag: str) -> bool:
     try:
         if (present := store.find(tag)) and present.digest == document.digest:
             return True
-        is_taken, old = present is not None, _name_of(present) if present else None
+        old = _name_of(present) if present else None
     except Withheld as withheld:
         if IMMUTABLE_TAG.fullmatch(tag):
             warn(f"{withheld.reason}, so that immutable tag is left as it is")
             return False
-        is_taken, old = True, "an image that can't be read"
+        old = "an image that can't be read"
     refuse_overwriting(store, tag, document.digest)
     try:
         store.put_manifest(document, tag)
     except Refusal as refusal:
         # ECR's code. Other registries with immutable tags each have a status and words of their own.
-        if refusal.status == 401 or not (is_taken or "TAG_INVALID" in refusal.reason):
+        if refusal.status == 401 or not (old or "TAG_INVALID" in refusal.reason):
             raise
         fix = f"Choose another tag, or let `{tag}` be overwritten in the registry's settings."
         raise Unmovable(refusal.reason, fix) from refusal

@@ -51,6 +51,10 @@ class Recipe:
     def repository(self) -> str:
         return f"{self.registry}/{self.name}" if self.registry else self.name
 
+    def require_registry(self) -> None:
+        if not self.registry:
+            raise Refused("the catalogue names no registry", "Add a line such as `registry: ghcr.io/org` at its top.")
+
     def local_path(self, source: str) -> Path | None:
         path = self.directory / Path(source).expanduser()
         return path if path.exists() or not re.fullmatch(spellings.HUB_ID, source) else None

@@ -44,10 +44,7 @@ def is_undecided(recipe: Recipe) -> bool:
 
 
 def named_gpu(recipe: Recipe, option: str) -> Gpu:
-    try:
-        name = spellings.gpu_name(option)
-    except spellings.BadValue as error:
-        raise Refused(f"--gpu: {error.reason}", error.fix) from None
+    name = spellings.of_option("--gpu", spellings.gpu_name, option)
     if name == gpus.AUTO:
         return host_gpu(recipe)
     if gpu := gpus.find(name, recipe.described_gpus):

@@ -3,10 +3,10 @@
 import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
-from trtbake.errors import nearest_or_all
+from trtbake.errors import Refused, nearest_or_all
 from trtbake.oci.reference import HOST, NAME, REFERENCE
 
 Reader = Callable[[Any], Any]
@@ -18,6 +18,7 @@ HUB_URL = re.compile(
     re.IGNORECASE,
 )
 NO_VALUE = ("none", "auto", "off", "no", "false", "")
+T = TypeVar("T")
 
 
 class BadValue(ValueError):
@@ -160,3 +161,11 @@ model_name = matching(
     "usable as an image name",
     "Use up to 100 lower-case letters and digits, with `-`, `_` or `.` between them.",
 )
+
+
+def of_option(option: str, read: Callable[[Any], T], value: str) -> T:
+    """A value from the command line, where a refusal names the option instead of a key."""
+    try:
+        return read(value)
+    except BadValue as error:
+        raise Refused(f"{option}: {error.reason}", error.fix) from None

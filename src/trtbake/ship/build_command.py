@@ -52,8 +52,8 @@ class BuildCommand:
         return self.shipping.push or self.shipping.folder is not None
 
     def require_registry(self) -> None:
-        if any(not resolver.recipe.registry for resolver in self.resolvers):
-            raise Refused("the catalogue names no registry", "Add a line such as `registry: ghcr.io/org` at its top.")
+        for resolver in self.resolvers:
+            resolver.recipe.require_registry()
 
     def build_named(self) -> None:
         """Every refusal of a plan comes before the first build."""

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from trtbake.errors import Refused, TrtbakeError, program
 from trtbake.image.attachments import FAILED
-from trtbake.image.history import LATEST, History, PushedImage
+from trtbake.image.description import LATEST
+from trtbake.image.history import History, PushedImage
 from trtbake.image.moves import record_move
 from trtbake.oci.tags import set_tag
 from trtbake.progress import say, warn
