@@ -1,5 +1,6 @@
 """manifest.json: what the build tells the running image about itself. Standard library only."""
 
+import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
@@ -11,6 +12,13 @@ FORMAT_VERSION = 1
 ROOT = "/opt/trtbake"
 # The bundle's folder for all of a cache entry that has no place of its own.
 COMPILED = "compiled"
+# The bundle's folder that holds one for each served adapter, named by its id.
+ADAPTERS = "adapters"
+
+
+def adapter_id(name: str) -> int:
+    """From the name alone, so that an adapter's layer stays the same whichever others come and go."""
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], "big") % (2**31 - 1) + 1
 
 
 @dataclass(frozen=True)
@@ -22,6 +30,35 @@ class ModelRecord:
     parameters: int
     # The model also takes images, which no route passes to it.
     multimodal: bool = False
+    # Where `source` is an adapter: what it was merged into.
+    base: str | None = None
+    base_commit: str | None = None
+
+
+@dataclass(frozen=True)
+class AdapterRecord:
+    name: str
+    # The `lora_task_id` that chooses it.
+    id: int
+    source: str
+    commit: str | None
+    license: str | None
+    rank: int
+    # A hash of what its folder is made from.
+    key: str
+
+
+@dataclass(frozen=True)
+class SpeculationRecord:
+    method: str
+    # How many are guessed ahead.
+    tokens: int
+    # Of the draft model, if there is one.
+    source: str | None = None
+    commit: str | None = None
+    # What no request can have under it: any of sampling, penalties, min_tokens, logit_bias, bad_words, logprobs and
+    # guided_decoding.
+    lacks: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -84,13 +121,17 @@ class Manifest:
     # Where chat answers have a model's reasoning: "inline" or "separate".
     reasoning: str = "inline"
     weights_bytes_per_gpu: int
-    # Activations and overhead, as the plan estimated them.
+    # Activations, overhead and the cache of adapters, as the plan estimated them.
     runtime_bytes_per_gpu: int
     kv_bytes_per_token: int
     checks: list[dict[str, str]]
     # Where kernels are compiled at the start: "done" if the image has them, or else "skipped" or "not kept".
     warm_up: str | None = None
     libraries: LibrariesRecord | None = None
+    adapters: list[AdapterRecord] = field(default_factory=list)
+    # What all ranks together keep of them in host memory.
+    adapters_host_bytes: int = 0
+    speculation: SpeculationRecord | None = None
     server: ServerRecord
 
     @property
@@ -119,8 +160,15 @@ def _known(kind: Any, data: dict[str, Any]) -> dict[str, Any]:
 def from_data(data: dict[str, Any]) -> Manifest:
     if data["format"] > FORMAT_VERSION:
         raise ValueError(f"manifest format {data['format']} is newer than this trtbake reads")
-    nested = {"model": ModelRecord, "gpu": GpuRecord, "libraries": LibrariesRecord, "server": ServerRecord}
+    nested = {
+        "model": ModelRecord,
+        "gpu": GpuRecord,
+        "libraries": LibrariesRecord,
+        "speculation": SpeculationRecord,
+        "server": ServerRecord,
+    }
     records = {name: kind(**_known(kind, data[name])) for name, kind in nested.items() if data.get(name)}
+    records["adapters"] = [AdapterRecord(**_known(AdapterRecord, one)) for one in data.get("adapters", ())]
     return Manifest(**{**_known(Manifest, data), **records})
 
 

@@ -12,6 +12,7 @@ from trtbake_server.cpu.engine import CpuGenerator
 from trtbake_server.cpu.guide import GrammarGuide, grammar_of
 from trtbake_server.cpu.scores import Scores
 from trtbake_server.models import tensors
+from trtbake_server.models.adapters import adapter_folders, unknown_adapter
 from trtbake_server.models.requests import FINAL, RequestReader, guide_of, is_decoupled, response_with
 
 
@@ -22,7 +23,12 @@ class Llm:
         length = int(parameters["max_seq_len"])
         self.reader = RequestReader(is_decoupled(arguments), length - 1, length, self.vocabulary)
         self.tokenizer_path = f"{parameters['tokenizer_dir']}/tokenizer.json"
-        self.engine = CpuGenerator(parameters["gpt_model_path"], concurrency=config["max_batch_size"])
+        folders = {0: Path(parameters["gpt_model_path"]), **adapter_folders(parameters["adapters_dir"])}
+        # By adapter. Each is a whole model, which that adapter was merged into.
+        self.engines = {
+            adapter: CpuGenerator(str(folder), concurrency=config["max_batch_size"])
+            for adapter, folder in folders.items()
+        }
         self.pool = ThreadPoolExecutor(config["max_batch_size"])
         # For each request that waits or runs: what stops it, and its id.
         self.unfinished: dict[threading.Event, str] = {}
@@ -61,6 +67,8 @@ class Llm:
         """Sends the tokens of a stream, and returns the last response."""
         streaming = self.reader.is_streamed(request)
         asked = replace(self.reader.generation(request), guide=self._guide(request))
+        if not (engine := self.engines.get(asked.adapter)):
+            raise unknown_adapter(asked.adapter)
         alternatives = min(max(tensors.scalar(request, "num_top_log_probs", 0), 0), self.vocabulary)
         of_prompt, of_answer = Scores("prompt", alternatives), Scores("output", alternatives)
 
@@ -78,11 +86,11 @@ class Llm:
         if tensors.scalar(request, "return_prompt_log_probs") and len(asked.prompt) > 1:
             with self.scoring:
                 if is_wanted():
-                    for token, logits in zip(asked.prompt[1:], self.engine.logits(asked.prompt[:-1]), strict=True):
+                    for token, logits in zip(asked.prompt[1:], engine.logits(asked.prompt[:-1]), strict=True):
                         of_prompt.add(token, logits)
                     del logits  # The last row would keep them all.
         watcher = score if tensors.scalar(request, "return_log_probs") else None
-        tokens = self.engine.generate(asked, on_token, watcher) if is_wanted() else []
+        tokens = engine.generate(asked, on_token, watcher) if is_wanted() else []
         return None if streaming and tokens else response(tokens)
 
     def _guide(self, request: Any) -> GrammarGuide | None:

@@ -34,6 +34,8 @@ class Generation:
     bias: Any = None
     guide: Guide | None = None
     seed: int | None = None
+    # The id of the adapter that answers. 0 is the model itself.
+    adapter: int = 0
 
     @property
     def is_greedy(self) -> bool:

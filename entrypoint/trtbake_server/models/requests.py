@@ -22,6 +22,7 @@ SCALARS = {
     "frequency_penalty": "frequency_penalty",
     "prompt_ignore_length": "prompt_ignore_length",
     "seed": "seed",
+    "lora_task_id": "adapter",
 }
 
 

@@ -10,7 +10,7 @@ from trtbake.bake import buildkit
 from trtbake.bake.bases import Bases, presumed_platform
 from trtbake.bake.bundle import bundle_for
 from trtbake.bake.compilation import Compilation, local_executor
-from trtbake.bake.inputs import pinned_files, require_pinned_content
+from trtbake.bake.inputs import pinned_adapter_files, pinned_files, require_pinned_content
 from trtbake.bake.names import NamedImage
 from trtbake.bake.options import ExecutorName
 from trtbake.cache import get_or_make
@@ -75,7 +75,8 @@ class Build:
         if self.executor_name == ExecutorName.BUILDKIT:
             return get_or_make("bundles", self.image.bundle_key, self._bundle_from_buildkit)
         platform = self.serving_platform  # A base that can't serve the engine is refused before compiling.
-        return bundle_for(self.plan, self.compilation.engine(), platform, self.image.bundle_key)
+        entry, executor = self.compilation.engine(), self.compilation.executor
+        return bundle_for(self.plan, entry, executor, platform, self.image.bundle_key)
 
     def run_buildkit(self) -> None:
         """This executor makes the whole image at once."""
@@ -86,7 +87,8 @@ class Build:
         references = [bases.compiling.reference, bases.serving.reference]
         # BuildKit takes local files as it finds them, so the image gets its name once they prove to be unchanged.
         unchecked = f"{self.image.reference}-unchecked"
-        require_pinned_content(pinned := pinned_files(self.plan, only_local=True))
+        pinned = pinned_files(self.plan, only_local=True) | pinned_adapter_files(self.plan, only_local=True)
+        require_pinned_content(pinned)
         buildkit.build(self.plan, bases.resolver, references, unchecked, bases.docker)
         try:
             require_pinned_content(pinned)

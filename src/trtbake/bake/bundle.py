@@ -7,17 +7,21 @@ from functools import cache
 from pathlib import Path
 
 from trtbake import assets
+from trtbake.bake.adapters import adapter_records, add_adapters
 from trtbake.bake.libraries import libraries_for, libraries_key
 from trtbake.bake.shards import reshard
 from trtbake.cache import SEAL, get_or_make, link_file, link_tree
+from trtbake.compiler.executor import Executor
 from trtbake.compiler.platform import Platform
 from trtbake.errors import TrtbakeError
 from trtbake.files import fingerprint, json_text, make_world_readable, write_atomically
-from trtbake.image.description import IMAGE_FORMAT
+from trtbake.image.description import IMAGE_FORMAT, licence_of, snapshots_of
+from trtbake.model.draft import DRAFT_FOLDER
 from trtbake.oci.formats import digest_of
 from trtbake.plan.layers import limit_of
 from trtbake.plan.parts import COMPILED, ENGINE, ENTRY_PARTS, room_in
 from trtbake.plan.plan import Plan
+from trtbake.recipe.inputs import BASE_MODEL, SOURCE, public_source
 from trtbake.toolchains import templates
 from trtbake.toolchains.interface import Serving, Toolchain
 from trtbake_server import manifest
@@ -59,6 +63,8 @@ def bundle_key(plan: Plan, runtime_identity: object) -> str:
             "server": asdict(target.toolchain.server),
             "name": target.recipe.name,
             "model": asdict(_model_record(plan)),
+            "adapters": list(map(asdict, adapter_records(plan))),
+            "speculation": design.speculation and asdict(design.speculation),
             "settings": target.settings.model_dump(include=SERVING_SETTINGS),
             "design": [asdict(design.limits), asdict(design.memory), design.triton_parameters],
             "shards": design.shards and [limit_of(target.recipe).size, design.runs_on],
@@ -66,24 +72,25 @@ def bundle_key(plan: Plan, runtime_identity: object) -> str:
     )
 
 
-def bundle_for(plan: Plan, entry: Path, platform: Platform, key: str) -> Path:
+def bundle_for(plan: Plan, entry: Path, executor: Executor, platform: Platform, key: str) -> Path:
     """The cached bundle around the engine in `entry`. Large files are links, so it takes almost no space."""
 
     def make(folder: Path) -> None:
         link_tree(libraries_for(plan.target.toolchain, platform), folder / "lib")
+        add_adapters(folder, plan, executor)
         fill_bundle(folder, plan, entry, platform)
 
     return get_or_make("bundles", key, make)
 
 
 def fill_bundle(folder: Path, plan: Plan, entry: Path, platform: Platform) -> None:
-    """With all but the libraries."""
+    """With all but the libraries and the adapters."""
     serving = plan.target.toolchain.serving(plan.target, plan.accepted, entry)
     for item in (item for item in entry.iterdir() if SEAL not in item.name):
         target = folder / item.name if item.name in ENTRY_PARTS else folder / COMPILED / item.name
         (link_tree if item.is_dir() else link_file)(item, target)
-    if plan.accepted.shards:
-        reshard(folder / ENGINE, room_in(limit_of(plan.target.recipe).size))
+    for weights in (folder / ENGINE, folder / ENGINE / DRAFT_FOLDER) if plan.accepted.shards else ():
+        reshard(weights, room_in(limit_of(plan.target.recipe).size))
     if template := plan.target.settings.chat_template:
         own = entry / CHAT_TEMPLATE
         (folder / COMPILED / REPLACED_TEMPLATE).write_bytes(own.read_bytes() if own.exists() else b"")
@@ -132,14 +139,17 @@ def _write_repository(plan: Plan, serving: Serving, folder: Path) -> None:
 
 
 def _model_record(plan: Plan) -> manifest.ModelRecord:
-    target = plan.target
+    target, snapshots = plan.target, snapshots_of(plan.target)
+    base = snapshots.get(BASE_MODEL)
     return manifest.ModelRecord(
         source=target.recipe.public_source,
-        commit=target.model.snapshot.commit,
-        license=target.settings.license or target.model.snapshot.license,
+        commit=snapshots[SOURCE].commit,
+        license=licence_of(target.recipe, snapshots),
         architecture=target.shape.architecture,
         parameters=target.shape.parameters,
         multimodal=target.shape.multimodal,
+        base=public_source(base.source, target.model.folder) if base else None,
+        base_commit=base.commit if base else None,
     )
 
 
@@ -165,10 +175,13 @@ def _manifest(plan: Plan, serving: Serving, versions: dict[str, str], platform: 
         reasoning=settings.reasoning or "inline",
         guided_decoding=serving.guided_decoding,
         weights_bytes_per_gpu=memory.weights,
-        runtime_bytes_per_gpu=memory.activations + memory.overhead,
+        runtime_bytes_per_gpu=memory.activations + memory.overhead + memory.adapters,
         kv_bytes_per_token=memory.kv_bytes_per_token_all_ranks,
-        checks=[check.model_dump() for check in settings.checks],
+        checks=[check.model_dump(exclude_none=True) for check in settings.checks],
         warm_up=serving.warm_up,
         libraries=libraries_record(toolchain, platform),
+        adapters=adapter_records(plan),
+        adapters_host_bytes=memory.adapters_host,
+        speculation=plan.accepted.speculation,
         server=toolchain.server,
     )

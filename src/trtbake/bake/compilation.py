@@ -94,7 +94,7 @@ class Compilation:
     def bundle_to_serve_there(self) -> Path:
         """The bundle for the very place where the executor compiles, which needs no other base."""
         key = bundle_key(self.plan, self.plan.base_identity)
-        return bundle_for(self.plan, self.engine(), platform_of(self.executor), key)
+        return bundle_for(self.plan, self.engine(), self.executor, platform_of(self.executor), key)
 
 
 @contextmanager

@@ -12,7 +12,8 @@ from trtbake.cache import entry_path, exclusively, existing, publish
 from trtbake.compiler.executor import COMPILE_FORMAT, Executor, Step
 from trtbake.compiler.workspace import Workspace, platform_of
 from trtbake.errors import TrtbakeError
-from trtbake.files import json_text, make_world_readable, write_atomically
+from trtbake.files import fresh_folder, json_text, make_world_readable, write_atomically
+from trtbake.model.draft import DRAFT_FOLDER
 from trtbake.plan.plan import Plan
 from trtbake.progress import say, warn
 from trtbake_server.driver import Device
@@ -69,6 +70,9 @@ def _compile(plan: Plan, steps: Sequence[Step], workspace: Workspace, watch: Wat
     workspace.check_inputs = watch.require_untouched
     workspace.model = staging.stage(plan.target, workspace.folder / "staged")
     staging.copy_small_files(workspace.model, workspace.entry)
+    if draft := plan.target.draft:
+        files = draft.staged(fresh_folder(workspace.folder / "staged-draft"))
+        workspace.model = workspace.model | {f"{DRAFT_FOLDER}/{name}": path for name, path in files.items()}
     workspace.calibration_file = calibration_file(plan)
     plan.target.toolchain.compile(plan.target, plan.accepted, steps, workspace)
     watch.require_untouched()

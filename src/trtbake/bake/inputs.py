@@ -1,12 +1,15 @@
 """The user's files that a compilation reads. They are not copied, so they can change under it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from trtbake.cache import file_digests
 from trtbake.errors import TrtbakeError
+from trtbake.model import fetch
+from trtbake.model.snapshot import PinnedFile
 from trtbake.plan.plan import Plan
 from trtbake.recipe import calibration
+from trtbake.toolchains.design import FileSet
 
 
 def calibration_file(plan: Plan) -> Path | None:
@@ -18,11 +21,27 @@ def calibration_file(plan: Plan) -> Path | None:
 
 def pinned_files(plan: Plan, *, only_local: bool = False) -> dict[Path, str]:
     """Each file with the digest that the engine key has for it. Those of the Hub are downloaded."""
-    model, data, pins = plan.target.model, plan.calibration_data, {}
-    if model.folder or not only_local:
-        pins = {path: model.snapshot.files[name] for name, path in model.paths(plan.target.file_names).items()}
+    data, pins = plan.calibration_data, _pins(plan.target.compiled_files.values(), only_local=only_local)
     if data and not (data.commit and only_local) and (file := calibration_file(plan)):
         (pins[file],) = data.files.values()
+    return _digests(pins)
+
+
+def pinned_adapter_files(plan: Plan, *, only_local: bool = False) -> dict[Path, str]:
+    """The same for the served adapters, which are in the image's name."""
+    return _digests(_pins(plan.target.adapter_files.values(), only_local=only_local))
+
+
+def _pins(sets: Iterable[FileSet], *, only_local: bool) -> dict[Path, PinnedFile]:
+    return {
+        path: files.snapshot.files[name]
+        for files in sets
+        if files.folder or not only_local
+        for name, path in fetch.files(*files).items()
+    }
+
+
+def _digests(pins: Mapping[Path, PinnedFile]) -> dict[Path, str]:
     return {path: pin.digest for path, pin in pins.items() if pin.digest}
 
 

@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from trtbake import progress
+from trtbake.bake.adapters import adapter_records, add_adapters
 from trtbake.bake.build import Build
 from trtbake.bake.bundle import fill_bundle, libraries_record
 from trtbake.bake.engine_import import index_of, pieces_in, unpack_entry
@@ -18,7 +19,7 @@ from trtbake.image.pack.kept import Kept, KeptLayer, packed_layers
 from trtbake.image.record import ImageRecord
 from trtbake.oci.options import Compression
 from trtbake.plan.layers import limit_of
-from trtbake.plan.parts import COMPILED, ENGINE, ENTRY_PARTS, OWN_LAYER_BYTES, PIECES, piece_sizes
+from trtbake.plan.parts import COMPILED, ENGINE, ENTRY_PARTS, OWN_LAYER_BYTES, PIECES, adapter_part, piece_sizes
 
 LIBRARIES = "lib"
 
@@ -76,9 +77,17 @@ class PushedLayers:
         components = (newest(attached(image.store, image.digest), Kind.SBOM) or {}).get("components", ())
         return [component for component in components if component.get("type") == "library"] or None
 
+    @cached_property
+    def _unchanged_adapters(self) -> list[str]:
+        """The parts of those that the source has as they would be made."""
+        theirs = {(adapter.id, adapter.key) for adapter in self.source.manifest.adapters}
+        parts = [adapter_part(own.id) for own in adapter_records(self.build.plan) if (own.id, own.key) in theirs]
+        limit = limit_of(self.build.plan.target.recipe).size
+        return [part for part in parts if max(layer.descriptor.size for layer in self._of(part)) <= limit]
+
     @property
     def kept(self) -> Kept:
-        layers = self._of(ENGINE, PIECES, *([LIBRARIES] if self.listed_libraries else []))
+        layers = self._of(ENGINE, PIECES, *self._unchanged_adapters, *([LIBRARIES] if self.listed_libraries else []))
         return Kept(layers, self._index, self.source.join_bytes)
 
     def bundle(self) -> Path:
@@ -88,6 +97,7 @@ class PushedLayers:
         def make(folder: Path) -> None:
             if not self.listed_libraries:
                 link_tree(libraries_for(plan.target.toolchain, platform), folder / LIBRARIES)
+            add_adapters(folder, plan, self.build.compilation.executor, self._unchanged_adapters)
             with scratch_folder() as entry:
                 self._fetch_small_files(Path(entry))
                 fill_bundle(folder, plan, Path(entry), platform)

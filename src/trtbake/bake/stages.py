@@ -7,7 +7,7 @@ from pathlib import Path
 from trtbake.bake import host
 from trtbake.bake.compilation import Compilation, compiled_by
 from trtbake.bake.engine import preflight
-from trtbake.bake.inputs import calibration_file
+from trtbake.bake.inputs import pinned_adapter_files, pinned_files
 from trtbake.bake.libraries import libraries_for
 from trtbake.cache import link_tree
 from trtbake.compiler.local import LocalExecutor
@@ -45,10 +45,9 @@ def fetch(recipe_file: str, gpu: str, base: str) -> None:
     """Get all that compiling needs, so that the next stage needs no network and no secret."""
     plan, executor = _prepare(recipe_file, gpu, base)
     preflight(plan, executor)
-    target = plan.target
-    libraries_for(target.toolchain, platform_of(executor))
-    target.model.paths(target.file_names)
-    calibration_file(plan)
+    libraries_for(plan.target.toolchain, platform_of(executor))
+    pinned_files(plan)
+    pinned_adapter_files(plan)
     (cache_root() / "arguments.json").write_text(json.dumps([recipe_file, gpu, base]))
 
 

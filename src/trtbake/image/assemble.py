@@ -9,6 +9,7 @@ from trtbake.errors import TrtbakeError
 from trtbake.image import dockerfile
 from trtbake.oci.base import Base
 from trtbake.oci.docker import Docker
+from trtbake_server import manifest
 
 
 def assemble(bundle: Path, base: Base, labels: Mapping[str, str], reference: str, docker: Docker) -> None:
@@ -23,7 +24,8 @@ def assemble(bundle: Path, base: Base, labels: Mapping[str, str], reference: str
         command, variables = [*docker.plain_build, "--force-rm"], {"DOCKER_BUILDKIT": "0"}
     with progress.step(f"Assembling {reference}"), tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "Dockerfile")
-        file.write_text(dockerfile.runtime_only(base.reference, labels))
+        adapters = [adapter.name for adapter in manifest.load(bundle).adapters]
+        file.write_text(dockerfile.runtime_only(base.reference, labels, adapters))
         failure = TrtbakeError("Docker could not assemble the image", "Its reason is above. The engine is cached.")
         arguments = [*command, f"--file={file}", f"--tag={reference}", str(bundle)]
         docker.show(arguments, failure=failure, environment=variables)

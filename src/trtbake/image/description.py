@@ -10,13 +10,15 @@ from trtbake.model.snapshot import Snapshot
 from trtbake.oci.formats import VERSION_ANNOTATION
 from trtbake.plan.plan import Plan
 from trtbake.recipe.catalogue import Recipe
+from trtbake.recipe.inputs import BASE_MODEL, SOURCE
+from trtbake.toolchains.design import Target
 from trtbake.toolchains.interface import Toolchain
 from trtbake_server.manifest import ROOT, Manifest
 from trtbake_server.settings import Settings
 
 # Part of every immutable tag. Raise it when trtbake would make another image of the same inputs, as after a change
 # to manifest.json, the labels, the filling of templates or the cutting of layers.
-IMAGE_FORMAT = 3
+IMAGE_FORMAT = 4
 USER = "1000:1000"
 PORTS = Settings().ports
 ENTRYPOINT = ("python3", f"{ROOT}/entrypoint/trtbake_server")
@@ -65,13 +67,23 @@ def environment(labels: Mapping[str, str]) -> dict[str, str]:
     return ENVIRONMENT | added_variables(labels)
 
 
-def recipe_labels(recipe: Recipe, toolchain: Toolchain, snapshot: Snapshot | None, base: str) -> dict[str, str]:
+def snapshots_of(target: Target) -> dict[str, Snapshot]:
+    return {key: files.snapshot for key, files in target.compiled_files.items()}
+
+
+def licence_of(recipe: Recipe, snapshots: Mapping[str, Snapshot]) -> str | None:
+    """Weights that an adapter was merged into stay under their own licence too."""
+    stated = (snapshots[key].license for key in (SOURCE, BASE_MODEL) if key in snapshots)
+    return recipe.settings.license or " AND ".join(dict.fromkeys(filter(None, stated))) or None
+
+
+def recipe_labels(recipe: Recipe, toolchain: Toolchain, snapshots: Mapping[str, Snapshot], base: str) -> dict[str, str]:
     """The labels that the recipe and the lock decide, which is all that a Dockerfile can know."""
-    settings = recipe.settings
+    settings, snapshot = recipe.settings, snapshots.get(SOURCE)
     name, _, digest = base.partition("@")
     labels = {
         "org.opencontainers.image.title": recipe.name,
-        "org.opencontainers.image.licenses": settings.license or (snapshot and snapshot.license),
+        "org.opencontainers.image.licenses": licence_of(recipe, snapshots),
         "org.opencontainers.image.base.name": name,
         BASE_DIGEST_LABEL: digest,
         f"{LABEL}.toolchain": toolchain.name,
@@ -97,7 +109,7 @@ def labels(plan: Plan, base: str, tag: str, built: Manifest) -> dict[str, str]:
     }
     return {
         **added_labels(target.recipe),
-        **recipe_labels(target.recipe, target.toolchain, target.model.snapshot, base),
+        **recipe_labels(target.recipe, target.toolchain, snapshots_of(target), base),
         "org.opencontainers.image.description": f"{built.model.source} on Triton {built.release} for {target.gpu.name}",
         # In neither the tag nor a Dockerfile, which must be the same in a fork and in a copy without .git.
         **({SOURCE_LABEL: url} if (url := source_url(target.recipe)) else {}),

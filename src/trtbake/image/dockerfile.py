@@ -1,18 +1,18 @@
 """Fill the Dockerfile template. Names and references have a checked form; all other text is escaped here."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 
 from jinja2 import Environment, StrictUndefined
 
 from trtbake import assets
 from trtbake.image import description
-from trtbake.plan.parts import PARTS
+from trtbake.plan.parts import adapter_part, parts_with
 from trtbake.recipe.catalogue import Recipe
 from trtbake.recipe.gpus import AUTO
 from trtbake.toolchains.interface import Toolchain
-from trtbake_server.manifest import ROOT
+from trtbake_server.manifest import ROOT, adapter_id
 
 
 def _assignments(values: Mapping[str, str]) -> list[str]:
@@ -20,11 +20,11 @@ def _assignments(values: Mapping[str, str]) -> list[str]:
     return [f'{name}="{value.translate(escapes)}"' for name, value in values.items()]
 
 
-def _render(variables: Mapping[str, str], **values: object) -> str:
+def _render(variables: Mapping[str, str], adapters: Iterable[str], **values: object) -> str:
     environment = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
     return environment.from_string(assets.dockerfile_template().read_text()).render(
         root=ROOT,
-        parts=PARTS,
+        parts=parts_with(adapter_part(adapter_id(name)) for name in adapters),
         environment=_assignments(variables),
         user=description.USER,
         volume=description.VOLUME,
@@ -37,9 +37,10 @@ def _render(variables: Mapping[str, str], **values: object) -> str:
     )
 
 
-def runtime_only(base: str, labels: Mapping[str, str]) -> str:
+def runtime_only(base: str, labels: Mapping[str, str], adapters: Iterable[str] = ()) -> str:
     """The last stage by itself, for a context that is a finished bundle. Any builder can run it."""
-    return _render(description.environment(labels), runtime_only=True, runtime_base=base, labels=_assignments(labels))
+    variables = description.environment(labels)
+    return _render(variables, adapters, runtime_only=True, runtime_base=base, labels=_assignments(labels))
 
 
 @cache
@@ -70,6 +71,7 @@ def whole(
     choices = f"One of: {', '.join(gpus)}." if len(gpus) > 1 else ""
     return _render(
         description.environment(labels),
+        recipe.settings.adapters,
         runtime_only=False,
         gpu_stages=gpu_stages if differs else {},
         name=recipe.name,

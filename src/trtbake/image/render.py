@@ -12,26 +12,37 @@ from trtbake import assets
 from trtbake.errors import Refused
 from trtbake.files import fresh_folder, link_or_copy, write_atomically
 from trtbake.image import description, dockerfile
-from trtbake.model import folder
+from trtbake.model.snapshot import Snapshot
 from trtbake.oci.reference import pinned
+from trtbake.plan.parts import adapter_part
 from trtbake.plan.resolve import base_images, presumed_recipe
 from trtbake.recipe import calibration, lock
+from trtbake.recipe.catalogue import Recipe
+from trtbake.recipe.inputs import BASE_MODEL, SOURCE, SPECULATION, ModelInput, adapter_key
 from trtbake.recipe.lock import Pins
 from trtbake.recipe.pinning import PinResolver, still_pins
 from trtbake.recipe.schema import FORMAT_VERSION
 from trtbake.toolchains.choice import stated_release, toolchain_for
+from trtbake_server.manifest import adapter_id
 
 NOTICE = "written by `./build.py render` from models.yaml. Do not edit."
 FILE_NAMES = ("Dockerfile", "recipe.yaml", "recipe.lock")
 CONTEXT_MARK = ".trtbake-context"
 
 
-def _local_inputs(resolver: PinResolver) -> dict[str, Path]:
-    """Folders and files of this machine that the recipe names, by their place in a context's images/NAME/."""
-    recipe, asked = resolver.recipe, resolver.recipe.settings.calibration
-    found = {f"model/{Path(recipe.source).name or 'files'}": recipe.folder}
-    found["calibration"] = recipe.local_path(asked.source) if asked else None
-    return {place: path for place, path in found.items() if path}
+def _local_models(recipe: Recipe) -> dict[str, ModelInput]:
+    """The folders of this machine that the recipe names, by their place in a context's images/NAME/.
+
+    Each keeps its own name, which an image records. An adapter's served name may not be fit for a path.
+    """
+    places = {key: key for key in (BASE_MODEL, SPECULATION)} | {SOURCE: "model"}
+    places |= {adapter_key(name): adapter_part(adapter_id(name)) for name in recipe.settings.adapters}
+    local = (named for named in recipe.inputs.values() if named.folder)
+    return {f"{places[named.key]}/{Path(named.source).name or 'files'}": named for named in local}
+
+
+def _local_calibration(recipe: Recipe) -> Path | None:
+    return recipe.local_path(asked.source) if (asked := recipe.settings.calibration) else None
 
 
 def recipe_content(resolver: PinResolver) -> dict[str, Any]:
@@ -42,11 +53,10 @@ def recipe_content(resolver: PinResolver) -> dict[str, Any]:
     settings["triton"] = stated_release(recipe)
     if recipe.overrides:
         settings["overrides"] = recipe.stated_overrides()
-    for place in _local_inputs(resolver):
-        if place == "calibration":
-            settings["calibration"] = {**settings["calibration"], "source": f"./{place}", "subset": None}
-        else:
-            settings["source"] = f"./{place}"
+    for place, named in _local_models(recipe).items():
+        named.restate(settings, f"./{place}")
+    if _local_calibration(recipe):
+        settings["calibration"] |= {"source": "./calibration", "subset": None}
     content: dict[str, Any] = {"version": FORMAT_VERSION, "models": {recipe.name: settings}}
     if described := [gpu for name, gpu in recipe.described_gpus.items() if name in recipe.settings.gpu]:
         content["gpus"] = {
@@ -68,18 +78,30 @@ def _recipe_text(resolver: PinResolver) -> str:
     return f"# {resolver.recipe.name}: {NOTICE}\n{text.getvalue()}"
 
 
+def _pins_of_hub_models(recipe: Recipe, pins: Pins) -> dict[str, Snapshot]:
+    """A base that only its adapter names is taken as it was pinned. The build pins anew one that is stale."""
+    inputs = recipe.inputs
+
+    def is_current(key: str, pin: Snapshot) -> bool:
+        if named := inputs.get(key):
+            return still_pins(pin, named.source, named.revision)
+        return key == BASE_MODEL and bool(pin.commit and pins.model and pins.model.source == recipe.source)
+
+    return {key: pin for key, pin in pins.models.items() if is_current(key, pin)}
+
+
 def image_files(resolver: PinResolver, *, bases: list[str] | None = None, with_device: bool = False) -> dict[str, str]:
     recipe, pins = presumed_recipe(resolver), resolver.pins
     bases = bases or [pinned(image, resolver.known_digest(image)) for image in base_images(recipe)]
-    model = pins.model if still_pins(pins.model, recipe.source, recipe.settings.revision) else None
+    models = _pins_of_hub_models(recipe, pins)
     data = pins.calibration if pins.calibration and pins.calibration.commit else None
     toolchain = toolchain_for(recipe)
-    labels = description.recipe_labels(recipe, toolchain, model, bases[-1])
-    local_files = bool(_local_inputs(resolver))
+    labels = description.recipe_labels(recipe, toolchain, models, bases[-1])
+    local_files = bool(_local_models(recipe) or _local_calibration(recipe))
     texts = (
         dockerfile.whole(recipe, toolchain, labels, bases, local_files=local_files, with_device=with_device),
         _recipe_text(resolver),
-        lock.text_of({recipe.name: Pins(model=model, calibration=data)}),
+        lock.text_of({recipe.name: Pins(**lock.model_parts(models), calibration=data)}),
     )
     return dict(zip(FILE_NAMES, texts, strict=True))
 
@@ -132,11 +154,10 @@ def add_to_context(context: Path, resolver: PinResolver, files: dict[str, str]) 
     recipe = resolver.recipe
     directory = fresh_folder(context / "images" / recipe.name)
     write(directory, files)
-    for place, path in _local_inputs(resolver).items():
-        if place == "calibration" and recipe.settings.calibration:
-            file = calibration.local_file(path, recipe.settings.calibration)
-            link_or_copy(file, directory / place / file.name)
-        else:
-            for name in folder.scan(path, recipe.source, hash_everything=False).files:
-                link_or_copy(path / name, directory / place / name)
+    for place, named in _local_models(recipe).items():
+        for name, path in named.local_files().items():
+            link_or_copy(path, directory / place / name)
+    if (asked := recipe.settings.calibration) and (data := _local_calibration(recipe)):
+        file = calibration.local_file(data, asked)
+        link_or_copy(file, directory / "calibration" / file.name)
     return directory / "Dockerfile"

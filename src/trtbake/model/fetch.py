@@ -26,6 +26,11 @@ def cached_path(snapshot: Snapshot, name: str, kind: str = "model") -> Path:
     return _hub_cache() / repository / "snapshots" / str(snapshot.commit) / name
 
 
+def files(snapshot: Snapshot, folder: Path | None, names: Collection[str]) -> dict[str, Path]:
+    """Where the files are on this machine, once those that were missing are downloaded."""
+    return {name: folder / name for name in names} if folder else hub_files(snapshot, names)
+
+
 def hub_files(snapshot: Snapshot, names: Collection[str], kind: str = "model") -> dict[str, Path]:
     paths = {name: cached_path(snapshot, name, kind) for name in names}
     if missing := [name for name, path in paths.items() if not path.is_file()]:

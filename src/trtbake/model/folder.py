@@ -11,14 +11,16 @@ from trtbake.model.snapshot import BadModel, PinnedFile, Snapshot
 QUICK_HASH_BYTES = 50_000_000
 
 
-def scan(folder: Path, source: str, *, hash_everything: bool) -> Snapshot:
+def scan(
+    folder: Path, source: str, *, hash_everything: bool, choose: selection.Choose = selection.needed_files
+) -> Snapshot:
     if not folder.is_dir():
         raise BadModel(
             f"{folder} is not a folder",
             "Name the folder that holds config.json, relative to models.yaml, or a Hub id like org/model.",
         )
     names = [str(path.relative_to(folder)) for path in (*folder.glob("*"), *folder.glob("*/*")) if path.is_file()]
-    needed = selection.needed_files(names, lambda name: (folder / name).read_bytes())
+    needed = choose(names, lambda name: (folder / name).read_bytes())
     paths = {name: folder / name for name in needed}
     if hash_everything:
         check_contents(paths)

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,11 @@ from huggingface_hub import HfApi, RepoFile, hf_hub_download
 from tqdm import tqdm
 
 from trtbake.model.hub_errors import asking_hub, is_rate_limit
+from trtbake.model.selection import Choose
 from trtbake.model.snapshot import PinnedFile, Snapshot
 from trtbake.model.xet import falling_back_to_http
 from trtbake.progress import Advance
 
-Choose = Callable[[Collection[str], Callable[[str], bytes]], list[str]]
 TIMEOUT_SECONDS = 30
 PARALLEL_DOWNLOADS = 4
 

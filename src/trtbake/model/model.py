@@ -1,13 +1,15 @@
 """A model as the planner sees it: its pinned files, and what is known of their contents."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from trtbake.model import fetch, selection
+from trtbake.model.adapter import Adapter
 from trtbake.model.config import Config
 from trtbake.model.contents import Source
+from trtbake.model.draft import Draft
 from trtbake.model.formats import Prequantized as Prequantized
 from trtbake.model.formats import read_format
 from trtbake.model.shape import Shape, read_shape
@@ -31,6 +33,15 @@ class Model:
     # Each is None until its files have been read.
     weights: Weights | None = None
     stray_tokens: StrayTokens | None = None
+    # The adapter that is merged into these files before anything converts them.
+    merged: Adapter | None = None
+    # What is served beside it.
+    adapters: Mapping[str, Adapter] = field(default_factory=dict)
+    draft: Draft | None = None
+
+    def with_merged(self, adapter: Adapter, *, own_tokenizer: bool = True) -> "Model":
+        """Without `own_tokenizer` the base's stays, whatever the adapter brings."""
+        return replace(self, merged=adapter)
 
     @cached_property
     def comparison(self) -> Comparison | None:
@@ -60,18 +71,13 @@ class Model:
         return [name for name in self.snapshot.files if with_code or not name.endswith(".py")]
 
     def paths(self, names: Collection[str]) -> dict[str, Path]:
-        """Where the files are on this machine, once those that were missing are downloaded."""
-        return _paths(self.snapshot, self.folder, names)
-
-
-def _paths(snapshot: Snapshot, folder: Path | None, names: Collection[str]) -> dict[str, Path]:
-    return {name: folder / name for name in names} if folder else fetch.hub_files(snapshot, names)
+        return fetch.files(self.snapshot, self.folder, names)
 
 
 def open_model(snapshot: Snapshot, folder: Path | None, *, locked: bool) -> Model:
     """A locked model keeps the Hub out of it, unless its config.json has to come from there anyway."""
     may_ask_hub = not folder and not (locked and fetch.cached_path(snapshot, "config.json").is_file())
-    paths = _paths(snapshot, folder, [name for name in DESCRIBING_FILES if name in snapshot.files])
+    paths = fetch.files(snapshot, folder, [name for name in DESCRIBING_FILES if name in snapshot.files])
     documents = {name: selection.parse_json(name, path.read_bytes()) for name, path in paths.items()}
     return model_from(snapshot, folder, documents).with_contents(may_ask_hub=may_ask_hub)
 

@@ -8,6 +8,9 @@ from typing import Any
 from trtbake.model.naming import is_multimodal
 from trtbake.model.snapshot import BadModel
 
+# Given the names of all files and a way to read one, it gives those that are needed.
+Choose = Callable[[Collection[str], Callable[[str], bytes]], list[str]]
+
 TOKENIZER_FILES = (
     "tokenizer.json",
     "tokenizer_config.json",
@@ -30,6 +33,7 @@ CODE_FILES = ("*.py",)
 QUANTIZATION_FILES = ("hf_quant_config.json", "quantize_config.json", "quant_config.json")
 WEIGHT_FILES = ("*.safetensors", "*.bin")
 INDEX = "model.safetensors.index.json"
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 # In order of preference. Pickles can run code when loaded, so they come last.
 WEIGHT_SETS = (
     ("model.safetensors", INDEX, "model-*-of-*.safetensors"),
@@ -76,7 +80,10 @@ def lfs_pointers(names: Collection[str]) -> BadModel:
 
 def needed_files(names: Collection[str], read: Callable[[str], bytes]) -> list[str]:
     """The model's files among `names`. Weights may be absent: a plan doesn't need them."""
-    _refuse_other_formats(names, read)
+    has_weights = any(matches(name, patterns) for name in names for patterns in WEIGHT_SETS)
+    if ADAPTER_CONFIG in names and not has_weights:
+        return adapter_files(names, read)
+    _refuse_other_formats(names, has_weights=has_weights)
     wanted: tuple[str, ...] = TOKENIZER_FILES + LICENCE_FILES + CODE_FILES + QUANTIZATION_FILES
     # Reading may cost a request. Some text models have these files too, and don't need them.
     if any(name in names for name in PROCESSOR_FILES) and is_multimodal(parse_json("config.json", read("config.json"))):
@@ -84,16 +91,14 @@ def needed_files(names: Collection[str], read: Callable[[str], bytes]) -> list[s
     return sorted({*(name for name in names if matches(name, wanted)), *_weights(names, read)})
 
 
-def _refuse_other_formats(names: Collection[str], read: Callable[[str], bytes]) -> None:
-    has_weights = any(matches(name, patterns) for name in names for patterns in WEIGHT_SETS)
-    if "adapter_config.json" in names and not has_weights:
-        base = parse_json("adapter_config.json", read("adapter_config.json")).get("base_model_name_or_path")
-        raise BadModel(
-            f"this is a LoRA adapter for {base or 'another model'}, not a whole model",
-            "Merge it with peft, then use `source: ./merged`:\n"
-            "    AutoPeftModelForCausalLM.from_pretrained(ADAPTER).merge_and_unload().save_pretrained('merged')\n"
-            "    AutoTokenizer.from_pretrained(BASE).save_pretrained('merged')",
-        )
+def adapter_files(names: Collection[str], read: Callable[[str], bytes]) -> list[str]:
+    if missing := [name for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS) if name not in names]:
+        raise BadModel(f"there is no {' and no '.join(missing)}", "Name a folder that PEFT's `save_pretrained` wrote.")
+    wanted = (ADAPTER_CONFIG, ADAPTER_WEIGHTS, *TOKENIZER_FILES, *LICENCE_FILES)
+    return sorted(name for name in names if matches(name, wanted) and name != "config.json")
+
+
+def _refuse_other_formats(names: Collection[str], *, has_weights: bool) -> None:
     if any(name.endswith(".gguf") for name in names) and not has_weights:
         raise BadModel(
             "the only weights are GGUF files, which no converter reads",

@@ -1,7 +1,7 @@
 """The layers that a plan will give, before anything is compiled."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 
 from trtbake.errors import Problem, Refused
@@ -34,10 +34,11 @@ class Estimate:
     engine_layers: list[int]
     join_bytes: int
     base_layers: int
+    adapter_layers: int = 0
 
     @property
     def added_layers(self) -> int:
-        return len(self.engine_layers) + len(PARTS)
+        return len(self.engine_layers) + len(PARTS) + self.adapter_layers
 
 
 def limit_of(recipe: Recipe) -> Limit:
@@ -47,6 +48,10 @@ def limit_of(recipe: Recipe) -> Limit:
 
 def estimate(plan: Plan, base_layers: int | None = None) -> Estimate:
     """Until the base's manifest is read, it is taken to have as many layers as the toolchain expects."""
+    return replace(_estimate_of_engine(plan, base_layers), adapter_layers=len(plan.target.adapters))
+
+
+def _estimate_of_engine(plan: Plan, base_layers: int | None) -> Estimate:
     assert plan.design
     limit, ranks, total = limit_of(plan.target.recipe), plan.target.ranks, plan.design.memory.engine_all_ranks
     base_layers = plan.design.base_layers if base_layers is None else base_layers
@@ -78,11 +83,17 @@ def too_deep(plan: Plan, base_layers: int | None = None) -> Problem | None:
         f"{expected.added_layers} layers, its base has {'about ' * (base_layers is None)}{expected.base_layers}, "
         f"and Docker runs {MOST_LAYERS} in all"
     )
-    if (pieces := (MOST_LAYERS - expected.base_layers - len(PARTS)) // ranks) < 1:
+    left = MOST_LAYERS - expected.base_layers - len(PARTS)
+    if left < ranks:
         return Problem("base_image", reason, "Name a base with fewer layers.")
+    # The engine's layers are cut without regard to the adapters, so that adding one leaves them as they are.
+    if expected.adapter_layers and (spare := left - len(expected.engine_layers)) > 0:
+        fix = f"Each adapter is a layer. Keep up to {spare}, and serve the others from a second entry."
+        return Problem("adapters", reason, fix)
+    pieces = max(left - expected.adapter_layers, ranks) // ranks
     size = sum(expected.engine_layers) / ranks / pieces
     if plan.design and plan.design.shards:
-        size = room_for(expected.engine_layers, MOST_LAYERS - expected.base_layers - len(PARTS))
+        size = room_for(expected.engine_layers, max(left - expected.adapter_layers, 1))
     enough = ceil(size * LIMIT_MARGIN / 1e6) + 1
     fix = f"Set `max_layer_size` to {enough}MB or more, with a registry that takes such layers, or quantize the model."
     return Problem("max_layer_size", reason, fix)

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from trtbake.errors import TrtbakeError
 from trtbake.model.snapshot import BadModel
-from trtbake.plan.resolve import base_images, model_of, presumed_recipe
+from trtbake.plan.opening import model_of
+from trtbake.plan.resolve import base_images, presumed_recipe
 from trtbake.recipe import lock
 from trtbake.recipe.gpus import GPUS
 from trtbake.recipe.lock import Pins

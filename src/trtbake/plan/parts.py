@@ -1,7 +1,7 @@
 """The parts of a bundle, and the pieces that a large engine file is cut into."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from trtbake.errors import Refused
 from trtbake.files import size_text
@@ -26,6 +26,20 @@ USUAL_ENGINE_LAYERS = 32
 SMALLEST_LIMIT = 1_000_000
 # An engine file of this size gets a layer of its own, so that ranks are pushed and pulled side by side.
 OWN_LAYER_BYTES = 64 << 20
+
+
+def adapter_part(adapter_id: int) -> str:
+    return f"{manifest.ADAPTERS}/{adapter_id}"
+
+
+def is_adapter_part(part: str) -> bool:
+    return part.startswith(f"{manifest.ADAPTERS}/")
+
+
+def parts_with(adapter_parts: Iterable[str]) -> tuple[str, ...]:
+    """All parts in the order of their layers. Each served adapter is one, above all that was compiled."""
+    place = PARTS.index(COMPILED) + 1
+    return (*PARTS[:place], *sorted({*adapter_parts}), *PARTS[place:])
 
 
 def room_in(limit: int) -> int:

@@ -7,7 +7,8 @@ from trtbake.compiler.executor import COMPILE_FORMAT
 from trtbake.errors import Problem
 from trtbake.files import fingerprint
 from trtbake.model.snapshot import Snapshot
-from trtbake.toolchains.design import EngineDesign, Target
+from trtbake.recipe.inputs import SOURCE
+from trtbake.toolchains.design import EngineDesign, FileSet, Target
 
 
 @dataclass(frozen=True)
@@ -37,21 +38,19 @@ class Plan:
     def engine_key(self) -> str:
         """A hash of all that reaches the compiler, and of nothing else."""
         target, design = self.target, self.accepted
+        files = {key: named.contents for key, named in target.compiled_files.items()}
         inputs = {
             "format": COMPILE_FORMAT,
             "base": self.base_identity,
             "gpu": [target.gpu.name, target.gpu.capability, target.gpu.sm_count, target.gpu.memory_mib],
-            "files": _contents(target.model.snapshot, target.file_names),
+            "files": files.pop(SOURCE),
+            **files,
             "remote_code": target.runs_remote_code,
             "commands": [step.command for step in design.steps],
             "other": design.other_inputs,
         }
         if asked := design.calibration:
             data = self.calibration_data
-            text = list(_contents(data, list(data.files)).values()) if data else asked.model_dump()
+            text = list(FileSet(data, None, list(data.files)).contents.values()) if data else asked.model_dump()
             inputs["calibration"] = [text, asked.column, asked.samples]
         return fingerprint(inputs)
-
-
-def _contents(snapshot: Snapshot, names: list[str]) -> dict[str, object]:
-    return {name: snapshot.files[name].digest or [snapshot.commit, snapshot.files[name].size] for name in names}

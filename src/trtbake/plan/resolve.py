@@ -4,25 +4,18 @@ from contextlib import suppress
 from dataclasses import replace
 
 from trtbake.errors import ProblemsFound
-from trtbake.model.model import Model, described_in, open_model
+from trtbake.model.model import described_in
 from trtbake.model.snapshot import BadModel
 from trtbake.plan.notes import note_entry
+from trtbake.plan.opening import model_of
 from trtbake.plan.plan import Plan
 from trtbake.plan.planner import make_plans
 from trtbake.progress import say
 from trtbake.recipe import gpu_choice
 from trtbake.recipe.catalogue import Recipe
+from trtbake.recipe.inputs import BASE_MODEL, SOURCE
 from trtbake.recipe.pinning import PinResolver, blame
-from trtbake.toolchains.choice import automatic_backend, toolchain_for, with_backend
-
-
-def model_of(resolver: PinResolver) -> Model:
-    pinned = resolver.pins.model
-    snapshot = resolver.model()
-    model = open_model(snapshot, resolver.recipe.folder, locked=snapshot == pinned)
-    if resolver.thorough and not resolver.locked:
-        resolver.keep(backend=automatic_backend(resolver.recipe, model))
-    return model
+from trtbake.toolchains.choice import toolchain_for, with_backend
 
 
 def presumed_recipe(resolver: PinResolver) -> Recipe:
@@ -30,9 +23,11 @@ def presumed_recipe(resolver: PinResolver) -> Recipe:
     recipe, pins = resolver.recipe, resolver.pins
     if recipe.settings.backend != "auto":
         return recipe
-    if recipe.folder:
+    # An adapter's folder describes no model, so its base's is next.
+    for named in map(recipe.inputs.get, (SOURCE, BASE_MODEL) if recipe.folder else ()):
         with suppress(BadModel, OSError):
-            return with_backend(recipe, described_in(recipe.folder))
+            if named and named.folder:
+                return with_backend(recipe, described_in(named.folder))
     is_pinned = pins.backend and pins.model and pins.model.source == recipe.source
     return recipe.changed({"backend": pins.backend}) if is_pinned else recipe
 

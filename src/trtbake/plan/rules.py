@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 
 from trtbake.errors import Problem
+from trtbake.plan import adapter_rules
 from trtbake.plan.token_rules import token_problems
 from trtbake.plan.weight_rules import weight_problems
+from trtbake.recipe.inputs import SOURCE
 from trtbake.toolchains.design import EngineDesign, Target
 
 TOKENIZER_VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json")
@@ -56,8 +58,26 @@ def missing_parts(target: Target) -> Iterator[str]:
 
 
 def revision_needs_the_hub(target: Target) -> Iterator[Problem]:
-    if target.settings.revision and target.recipe.folder:
-        yield Problem("revision", "has no effect on a folder", "Remove `revision`.", severity="warning")
+    for key, named in target.recipe.inputs.items():
+        if named.revision and named.folder:
+            field = "revision" if key == SOURCE else f"{key}.revision"
+            yield Problem(field, "has no effect on a folder", "Remove `revision`.", severity="warning")
+
+
+def base_model_needs_an_adapter(target: Target) -> Iterator[Problem]:
+    if target.settings.base_model and not target.model.merged:
+        reason = "has no effect, as `source` is a whole model"
+        yield Problem("base_model", reason, "Remove it, or name an adapter as `source`.", severity="warning")
+
+
+def adapters_exclude_speculation(target: Target) -> Iterator[Problem]:
+    if target.settings.adapters and target.settings.speculation:
+        yield Problem(
+            "speculation",
+            "TensorRT-LLM is not known to combine it with served adapters",
+            "Do without one of the two. An adapter that is merged as `source` can have speculation.",
+            candidates=[{"speculation": None}],
+        )
 
 
 def prefix_caching_is_possible(target: Target, design: EngineDesign) -> Iterator[Problem]:
@@ -76,4 +96,12 @@ def content_problems(target: Target) -> Iterator[Problem]:
     yield from token_problems(target.model, target.settings.chat_template)
 
 
-RULES = (context_within_positions, remote_code_needs_consent, files_are_complete, revision_needs_the_hub)
+RULES = (
+    context_within_positions,
+    remote_code_needs_consent,
+    files_are_complete,
+    revision_needs_the_hub,
+    base_model_needs_an_adapter,
+    adapters_exclude_speculation,
+    adapter_rules.problems,
+)

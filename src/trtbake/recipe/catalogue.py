@@ -14,6 +14,7 @@ from trtbake.recipe.cross_checks import mapping, problems_across_keys, template_
 from trtbake.recipe.document import ParsedYaml, parse, read_text
 from trtbake.recipe.explain import explain
 from trtbake.recipe.gpus import Gpu
+from trtbake.recipe.inputs import BASE_MODEL, SOURCE, SPECULATION, ModelInput, adapter_key
 from trtbake.recipe.merging import Layer, difference, merged
 from trtbake.recipe.schema import CatalogueFile, Settings
 
@@ -44,8 +45,19 @@ class Recipe:
 
     @property
     def public_source(self) -> str:
-        """The source as an image records it. A folder's path is the builder's own business."""
-        return self.source if self.folder is None else f"folder:{Path(self.source).name}"
+        return self.inputs[SOURCE].public_source
+
+    @property
+    def inputs(self) -> dict[str, ModelInput]:
+        """By their keys. A base that only its adapter names is not among them."""
+        settings = self.settings
+        adapters = {adapter_key(name): named for name, named in settings.adapters.items()}
+        sections = {SOURCE: settings, BASE_MODEL: settings.base_model, **adapters, SPECULATION: settings.speculation}
+        return {
+            key: ModelInput(key, named.source, named.revision, self.local_path(named.source))
+            for key, named in sections.items()
+            if named and named.source
+        }
 
     @property
     def repository(self) -> str:

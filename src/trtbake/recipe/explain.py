@@ -17,6 +17,9 @@ NESTED: dict[str | int, type[schema.Section]] = {
     "calibration": schema.Calibration,
     "extra_args": schema.ExtraArguments,
     "checks": schema.Check,
+    "base_model": schema.ModelSource,
+    "adapters": schema.ModelSource,
+    "speculation": schema.Speculation,
 }
 
 

@@ -31,6 +31,9 @@ RENAMED = {
     "enable_prefix_caching": "Use `prefix_caching`. Left out, it is on wherever the plan allows it.",
     "no_enable_prefix_caching": "Use `prefix_caching: false`.",
     "served_model_name": "Use `served_names`, which takes one name or a list.",
+    **_all("enable_lora lora_modules", "Use `adapters`, with a line such as `billing: ./lora/billing` for each."),
+    "max_lora_rank": "Use `max_adapter_rank`.",
+    "speculative_config": "Use `speculation`, with `method`, and with `source` and `tokens` where they apply.",
     "reasoning_parser": "Use `reasoning: separate`. The parser is chosen from the model's chat template.",
     **_all("code_revision tokenizer_revision", "Use `revision`: it pins the weights, tokenizer and code together."),
 }
@@ -53,8 +56,7 @@ OTHERS = {
     **_none("distributed_executor_backend", "an image runs on one machine, and starts its ranks itself"),
     **_none("load_format tokenizer tokenizer_mode", "the weights and the tokenizer are read from `source` as they are"),
     **_none("hf_overrides rope_scaling", "config.json is never rewritten, so edit a copy and name it as `source`"),
-    **_none("enable_lora lora_modules", "adapters are not served, so merge one and name the result as `source`"),
-    **_none("speculative_config", "speculative decoding is not offered"),
+    **_none("max_loras max_cpu_loras", "the plan sizes the caches of `adapters`"),
     **_none("limit_mm_per_prompt", "the server takes only text"),
     **_none("seed", "each request gives its own `seed`"),
 }

@@ -1,10 +1,10 @@
 """models.lock: the digests, commits and hashes that each entry was pinned to."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
@@ -12,6 +12,7 @@ from trtbake.errors import Refused, program
 from trtbake.files import json_text, write_atomically
 from trtbake.model.snapshot import Snapshot
 from trtbake.recipe import document
+from trtbake.recipe.inputs import SOURCE
 from trtbake.recipe.turns import editing
 
 FORMAT_VERSION = 1
@@ -24,12 +25,25 @@ class Pins(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
+    # What `source` names, which may be an adapter.
     model: Snapshot | None = None
+    # Its base, the served adapters and the draft, by the keys of models.yaml that name them.
+    other_models: dict[str, Snapshot] | None = None
     # What `backend: auto` came to for that model, unless it is an engine. `render` asks no Hub.
     backend: Literal["pytorch"] | None = None
     calibration: Snapshot | None = None
     # Image reference to manifest digest.
     images: dict[str, Annotated[str, StringConstraints(pattern=r"^sha256:[0-9a-f]{64}$")]] = {}
+
+    @property
+    def models(self) -> dict[str, Snapshot]:
+        return {**({SOURCE: self.model} if self.model else {}), **(self.other_models or {})}
+
+
+def model_parts(models: Mapping[str, Snapshot]) -> dict[str, Any]:
+    """The fields of the pins whose `models` these are."""
+    others = {key: snapshot for key, snapshot in models.items() if key != SOURCE}
+    return {"model": models.get(SOURCE), "other_models": others or None}
 
 
 class _Versioned(BaseModel):

@@ -1,26 +1,29 @@
 """Resolve an entry's model, calibration data and base images, through models.lock."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 from trtbake.cache import forget_digest
 from trtbake.errors import Problem, ProblemsFound, program
-from trtbake.model import fetch, folder, selection
+from trtbake.model import fetch, folder
+from trtbake.model.selection import Choose
 from trtbake.model.snapshot import BadModel, Snapshot
 from trtbake.oci.reference import Reference
 from trtbake.recipe import calibration, lock
 from trtbake.recipe.catalogue import Recipe
+from trtbake.recipe.inputs import ModelInput
 from trtbake.recipe.lock import Pins
 from trtbake.recipe.schema import Calibration
 
 
 @cache
-def _hub_model(source: str, revision: str | None) -> Snapshot:
+def _hub_model(source: str, revision: str | None, choose: Choose) -> Snapshot:
     """Remembered, so that entries with one source get one commit from one request."""
     from trtbake.model import hub
 
-    return hub.resolve(source, revision, selection.needed_files)
+    return hub.resolve(source, revision, choose)
 
 
 @cache
@@ -67,18 +70,24 @@ class PinResolver:
     def peek(self) -> "PinResolver":
         return PinResolver(self.recipe, self.pins, self.locked)
 
-    def model(self) -> Snapshot:
-        recipe, old = self.recipe, self.pins.model
-        if path := recipe.folder:
+    def model(self, named: ModelInput) -> Snapshot:
+        old = self.pins.models.get(named.key)
+        if named.folder:
             if self.update:
-                _forget_digests(path)
-            found = folder.scan(path, recipe.source, hash_everything=self.thorough)
-        elif old and not self.update and still_pins(old, recipe.source, recipe.settings.revision):
+                _forget_digests(named.folder)
+            found = named.scan(hash_everything=self.thorough)
+        elif old and not self.update and still_pins(old, named.source, named.revision):
             return old
         else:
-            self._allow_change("source", recipe.source, old)
-            found = _hub_model(recipe.source, recipe.settings.revision)
-        return self._pin("model", "source", found, old)
+            self._allow_change(named.key, named.source, old)
+            found = _hub_model(named.source, named.revision, named.choose_files)
+        if self.thorough:
+            found = self._completed(named.key, found, old)
+            self.keep(**lock.model_parts({**self.pins.models, named.key: found}))
+        return found
+
+    def keep_only_models(self, keys: Collection[str]) -> None:
+        self.keep(**lock.model_parts({key: pin for key, pin in self.pins.models.items() if key in keys}))
 
     def calibration(self, asked: Calibration) -> Snapshot:
         old, path = self.pins.calibration, self.recipe.local_path(asked.source)
@@ -89,7 +98,9 @@ class PinResolver:
         elif self.update:
             _forget_digests(path)
         found = calibration.resolve(asked, path, hash_everything=self.thorough)
-        return self._pin("calibration", "calibration", found, old)
+        if self.thorough:
+            self.keep(calibration=(found := self._completed("calibration", found, old)))
+        return found
 
     def has_calibration(self, asked: Calibration) -> bool:
         """Whether `calibration` can answer without the Hub."""
@@ -115,13 +126,10 @@ class PinResolver:
         if changed and self.writer:
             self.writer.store(self.recipe.name, **changed)
 
-    def _pin(self, part: str, key: str, found: Snapshot, old: Snapshot | None) -> Snapshot:
-        if not self.thorough:
-            return found
-        found = _with_every_hash(found, "dataset" if part == "calibration" else "model")
+    def _completed(self, key: str, found: Snapshot, old: Snapshot | None) -> Snapshot:
+        found = _with_every_hash(found, "dataset" if key == "calibration" else "model")
         if found != old:
             self._allow_change(key, found.source, old)
-            self.keep(**{part: found})
         return found
 
     def _allow_change(self, key: str, what: str, old: Snapshot | None) -> None:

@@ -16,9 +16,12 @@ QUANTIZATIONS = ("int8", "int4", "int8_sq", "int4_awq", "w4a8_awq", "fp8", "nvfp
 BACKENDS = ("auto", "tensorrt", "pytorch")
 BACKEND_ALIASES = {"trt": "tensorrt", "engine": "tensorrt", "torch": "pytorch"}
 REASONING = ("separate", "inline")
+SPECULATIONS = ("ngram", "draft", "eagle3", "mtp", "lookahead")
+SPECULATION_ALIASES = {"n_gram": "ngram", "draft_model": "draft", "eagle_3": "eagle3", "deepseek_mtp": "mtp"}
 METHOD_ALIASES = {"awq": "int4_awq", "smoothquant": "int8_sq", "float8": "fp8", "fp4": "nvfp4"}
 SAME_ON_EVERY_GPU = (
     *("source", "revision", "trust_remote_code", "license", "calibration"),
+    *("base_model", "adapters", "max_adapter_rank", "adapter_modules", "speculation"),
     *("backend", "triton", "base_image", "runtime_base_image"),
     *("gpu", "overrides"),
 )
@@ -38,6 +41,23 @@ def _argument_list(value: Any) -> Any:
 
 def _backend(value: Any) -> str:
     return spellings.one_of(BACKENDS, BACKEND_ALIASES)(value) or "auto"
+
+
+def _speculation_method(value: Any) -> str:
+    if not (method := spellings.one_of(SPECULATIONS, SPECULATION_ALIASES)(value)):
+        raise BadValue(f"`{value}` is no method", f"Name one of {', '.join(SPECULATIONS)}, or remove `speculation`.")
+    return str(method)
+
+
+def _speculation(value: Any) -> Any:
+    """A method by itself stands for the section, and `off` for none."""
+    if not isinstance(value, str | bool):
+        return value
+    return None if spellings.text(value).lower() in spellings.NO_VALUE else {"method": value}
+
+
+def _source_section(value: Any) -> Any:
+    return {"source": value} if isinstance(value, str) else value
 
 
 def _format_version(value: Any) -> int:
@@ -124,6 +144,20 @@ class Calibration(Section):
     samples: Count = Field(512, description="How many rows to use.")
 
 
+class ModelSource(Section):
+    source: Source = Field(description="A Hub id, or a folder relative to this file.")
+    revision: Revision | None = Field(None, description="The branch, tag or commit to lock. Default: main.")
+
+
+class Speculation(Section):
+    method: Annotated[str, BeforeValidator(_speculation_method), _suggesting(SPECULATIONS)] = Field(
+        description="`ngram`, `draft`, `eagle3` or `mtp` on the PyTorch backend, and `lookahead` on an engine."
+    )
+    source: Source | None = Field(None, description="The model that guesses, for `draft` and `eagle3`.")
+    revision: Revision | None = Field(None, description="Its branch, tag or commit to lock. Default: main.")
+    tokens: Count | None = Field(None, description="How many tokens are guessed ahead. Default: by the method.")
+
+
 class ExtraArguments(Section):
     convert: Arguments = Field((), description="For the converter or quantize.py.")
     build: Arguments = Field((), description="For trtllm-build.")
@@ -132,14 +166,13 @@ class ExtraArguments(Section):
 class Check(Section):
     prompt: str = Field(description="What to ask.")
     contains: Passage = Field(description="Text that the answer must hold.")
+    adapter: Line | None = Field(None, description="The one of `adapters` to ask. Default: the model itself.")
 
 
-CalibrationOrSource = Annotated[
-    Calibration,
-    BeforeValidator(
-        lambda value: {"source": value} if isinstance(value, str) else value,
-        json_schema_input_type=Calibration | str,
-    ),
+CalibrationOrSource = Annotated[Calibration, BeforeValidator(_source_section, json_schema_input_type=Calibration | str)]
+NamedModel = Annotated[ModelSource, BeforeValidator(_source_section, json_schema_input_type=ModelSource | str)]
+SpeculationOrMethod = Annotated[
+    Speculation | None, BeforeValidator(_speculation, json_schema_input_type=Speculation | str | bool | None)
 ]
 
 
@@ -148,6 +181,17 @@ class Settings(Section):
 
     source: Source | None = Field(None, description="A Hub id, or a folder relative to this file. Required.")
     revision: Revision | None = Field(None, description="The branch, tag or commit to lock. Default: main.")
+    base_model: NamedModel | None = Field(
+        None, description="What the adapter in `source` is merged into. Default: the model that it names."
+    )
+    adapters: dict[Annotated[str, BeforeValidator(spellings.adapter_name)], NamedModel] = Field(
+        {}, description="LoRA adapters to serve beside the model, by the `model` that a request names."
+    )
+    max_adapter_rank: Count = Field(64, description="The highest rank of `adapters` that is built for.")
+    adapter_modules: Names | None = Field(
+        None, description="The matrices that `adapters` may change, such as q_proj. Default: all of a layer's."
+    )
+    speculation: SpeculationOrMethod = Field(None, description="Guess several tokens, and check them in one step.")
     backend: Backend = Field("auto", description="How TensorRT-LLM runs it. `auto`: an engine if a converter reads it.")
     triton: Release = Field(
         "25.08", description="The release of NVIDIA's image, for compiling and serving. For `pytorch`: 26.07."

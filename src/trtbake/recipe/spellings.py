@@ -156,6 +156,11 @@ image_reference = matching(
     "Write it like mirror.example.com/nvidia/tritonserver:25.08-trtllm-python-py3.",
 )
 revision = matching(r"\w[\w./+-]*", "a branch, tag or commit", "Write it like main or as a commit hash.")
+adapter_name = matching(
+    r"(?=.{1,100}$)\w[\w.:/@+-]*",
+    "usable as a model's name",
+    "Use up to 100 letters and digits, with any of `-_.:/@+` between them.",
+)
 model_name = matching(
     rf"(?=.{{1,100}}$){NAME}",
     "usable as an image name",

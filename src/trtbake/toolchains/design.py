@@ -3,18 +3,47 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from math import ceil
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from trtbake.compiler.executor import Step
 from trtbake.errors import Change
+from trtbake.model.adapter import Adapter
+from trtbake.model.draft import Draft
 from trtbake.model.model import Model
+from trtbake.model.selection import ADAPTER_CONFIG, ADAPTER_WEIGHTS, LICENCE_FILES, matches
 from trtbake.model.shape import Shape
+from trtbake.model.snapshot import Snapshot
 from trtbake.recipe.catalogue import Recipe
 from trtbake.recipe.gpus import Gpu
+from trtbake.recipe.inputs import BASE_MODEL, SOURCE, SPECULATION, adapter_key
 from trtbake.recipe.schema import Calibration, Settings
+from trtbake_server.manifest import SpeculationRecord
 
 if TYPE_CHECKING:
     from trtbake.toolchains.interface import Toolchain
+
+
+class FileSet(NamedTuple):
+    """The files of one source that a build reads."""
+
+    snapshot: Snapshot
+    # None for the Hub.
+    folder: Path | None
+    names: list[str]
+
+    @property
+    def contents(self) -> dict[str, object]:
+        return {name: self._content(name) for name in self.names}
+
+    def _content(self, name: str) -> object:
+        file = self.snapshot.files[name]
+        return file.digest or [self.snapshot.commit, file.size]
+
+
+def _served_files(adapter: Adapter) -> FileSet:
+    wanted = (ADAPTER_CONFIG, ADAPTER_WEIGHTS, *LICENCE_FILES)
+    return FileSet(adapter.snapshot, adapter.folder, [name for name in adapter.snapshot.files if matches(name, wanted)])
 
 
 @dataclass(frozen=True)
@@ -58,6 +87,36 @@ class Target:
     def file_names(self) -> list[str]:
         return self.model.file_names(with_code=self.runs_remote_code)
 
+    @property
+    def adapters(self) -> dict[str, Adapter]:
+        """Those that are served, by name. A candidate change may have removed the model's."""
+        return {name: self.model.adapters[name] for name in self.settings.adapters}
+
+    @property
+    def draft(self) -> Draft | None:
+        return self.model.draft if self.settings.speculation else None
+
+    @property
+    def compiled_files(self) -> dict[str, FileSet]:
+        """By the keys that name them. Where `source` is an adapter, the model's own files are its base's."""
+        model, merged, draft = self.model, self.model.merged, self.draft
+        own = [name for name in model.snapshot.files if self.runs_remote_code or not name.endswith(".py")]
+        files = {BASE_MODEL if merged else SOURCE: FileSet(model.snapshot, model.folder, own)}
+        if merged:
+            files[SOURCE] = FileSet(merged.snapshot, merged.folder, list(merged.snapshot.files))
+        return files | ({SPECULATION: FileSet(draft.snapshot, draft.folder, draft.file_names)} if draft else {})
+
+    @property
+    def adapter_files(self) -> dict[str, FileSet]:
+        """By the keys that name them. A served adapter's tokenizer goes unused."""
+        return {adapter_key(name): _served_files(adapter) for name, adapter in self.adapters.items()}
+
+    def speculation_record(self, tokens: int, lacks: Sequence[str]) -> SpeculationRecord:
+        assert self.settings.speculation
+        source = self.recipe.inputs[SPECULATION].public_source if self.draft else None
+        commit = self.draft.snapshot.commit if self.draft else None
+        return SpeculationRecord(self.settings.speculation.method, tokens, source, commit, list(lacks))
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -89,6 +148,9 @@ class Memory:
     build_disk: int
     # On all of the build's GPUs together, where that is known.
     quantizing_gpu_memory: int | None = None
+    # The cache of served adapters, which `weights` leaves out, and what all ranks keep of them in host memory.
+    adapters: int = 0
+    adapters_host: int = 0
 
 
 @dataclass(frozen=True)
@@ -150,6 +212,7 @@ class EngineDesign:
     chunks_prompts: bool = True
     # A request's cache is allocated in blocks of at most this many tokens.
     block_tokens: int = 1
+    speculation: SpeculationRecord | None = None
 
     @property
     def full_requests(self) -> int:

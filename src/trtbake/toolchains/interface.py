@@ -9,6 +9,7 @@ from trtbake.compiler.executor import Step
 from trtbake.compiler.platform import Platform
 from trtbake.compiler.workspace import Workspace
 from trtbake.errors import Problem
+from trtbake.model.adapter import Adapter
 from trtbake.recipe.schema import Calibration, Settings
 from trtbake.toolchains.design import Driver, EngineDesign, Limits, Precision, Target
 from trtbake_server.manifest import ServerRecord
@@ -50,6 +51,8 @@ class Toolchain(Protocol):
     # What runs the model, as the labels name it.
     engine: str
     serves_on_gpu: bool
+    # Whether a served adapter is a merged copy of the engine, so that `write_adapter` is never called.
+    merges_adapters: bool
     # The folder of the image's own libraries that compiling imports, if any.
     compiling_libraries: str | None
     # Hash-locked libraries that an image gets besides the entrypoint's.
@@ -95,5 +98,8 @@ class Toolchain(Protocol):
 
     def compile(self, target: Target, design: EngineDesign, steps: Sequence[Step], workspace: Workspace) -> None:
         """Fill the workspace's entry with `engine/`, and whatever else `serving` needs of the base."""
+
+    def write_adapter(self, target: Target, design: EngineDesign, adapter: Adapter, folder: Path) -> None:
+        """Fill the empty folder with what the backend loads, on this machine and to the same bytes each time."""
 
     def serving(self, target: Target, design: EngineDesign, entry: Path) -> Serving: ...

@@ -1,5 +1,6 @@
 """Layers that one image takes over from another, without their bytes being read."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ from trtbake.oci import formats
 from trtbake.oci.image import Image
 from trtbake.oci.options import Compression
 from trtbake.oci.transfer import StoredBlob
-from trtbake.plan.parts import ENGINE, PARTS, PIECES
+from trtbake.plan.parts import ENGINE, PARTS, PIECES, is_adapter_part
 from trtbake_server.manifest import ROOT
 
 
@@ -36,11 +37,11 @@ class Kept:
 
 def packed_layers(image: Image) -> list[KeptLayer]:
     """Those that the packer added to the base, by its history. Docker's builder words that otherwise."""
-    parts = {f"COPY {part} {ROOT}/{part}": part for part in (*PARTS, PIECES)}
     found: list[KeptLayer] = []
     ends = (image.config.get("history") or (), image.layers, image.config["rootfs"]["diff_ids"])
     for step, layer, diff_id in zip(*map(reversed, ends), strict=False):
-        if not (part := parts.get(step.get("created_by", ""))):
+        copied = re.fullmatch(rf"COPY (\S+) {ROOT}/\1", step.get("created_by", ""))
+        if not copied or not ((part := copied[1]) in (*PARTS, PIECES) or is_adapter_part(part)):
             break
         found.insert(0, KeptLayer(image.store, layer, part, diff_id))
     return found

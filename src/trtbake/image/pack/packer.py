@@ -22,9 +22,9 @@ from trtbake.oci.image import Image
 from trtbake.oci.limits import MOST_LAYERS
 from trtbake.oci.options import USUAL_PARALLEL, Compression
 from trtbake.oci.store import Store
-from trtbake.plan.parts import ENGINE, PARTS, PIECES
+from trtbake.plan.parts import ENGINE, PARTS, PIECES, is_adapter_part, parts_with
 from trtbake_server import parts
-from trtbake_server.manifest import ROOT
+from trtbake_server.manifest import ADAPTERS, ROOT
 
 # The same bytes under the names that an OCI manifest must give them.
 OCI_LAYER_TYPES = {
@@ -49,7 +49,9 @@ class Packer:
         """The parts that `kept` holds are not read from the bundle. Such an image can only be sent."""
         self.bundle, self.base, self.compression, self.parallel = bundle, base, compression, parallel
         self.kept = kept = kept or Kept()
-        own = [part for part in PARTS[:-1] if not kept.holds(part)]
+        in_bundle = (str(path.relative_to(bundle)) for path in bundle.glob(f"{ADAPTERS}/*"))
+        self._parts = parts_with([*in_bundle, *(layer.part for layer in kept.layers if is_adapter_part(layer.part))])
+        own = [part for part in self._parts[:-1] if not kept.holds(part)]
         laid_out = [contents for part in own for contents in layout.lay_out(bundle, part, limit, len(base.layers))]
         if (count := len(base.layers) + len(kept.layers) + len(laid_out) + 1) > MOST_LAYERS:
             raise Refused(
@@ -99,7 +101,7 @@ class Packer:
         self.hash_layers()
         kept = [(layer.part, layer.diff_id, layer.descriptor) for layer in self.kept.layers]
         own = [(layer.contents.part, layer.digests.diff_id, layer.descriptor) for layer in self.layers]
-        return sorted([*kept, *own], key=lambda added: PARTS.index(ENGINE if added[0] == PIECES else added[0]))
+        return sorted([*kept, *own], key=lambda added: self._parts.index(ENGINE if added[0] == PIECES else added[0]))
 
     @cached_property
     def config(self) -> bytes:

@@ -18,6 +18,7 @@ HONOURED: dict[str, tuple[str, ...]] = {
     "expert_parallel": (),
     "extra_args": (),
     "triton_parameters": (),
+    "speculation": (),
 }
 WITHOUT_EFFECT = ("backend", "max_num_tokens", "kv_cache_fraction", "calibration")
 
@@ -77,4 +78,10 @@ def context_within_window(target: Target) -> Iterator[Problem]:
         yield Problem("max_seq_len", reason, "Lower it.", candidates=[{"max_seq_len": window}])
 
 
-RULES = (model_is_implemented, settings_are_implemented, context_within_window)
+def one_adapter_to_a_copy(target: Target) -> Iterator[Problem]:
+    if target.adapters and target.model.merged:
+        reason = "the CPU engine serves them by merging, and `source` is an adapter that is merged already"
+        yield Problem("adapters", reason, "Build this entry for a GPU, or name a whole model as `source`.")
+
+
+RULES = (model_is_implemented, one_adapter_to_a_copy, settings_are_implemented, context_within_window)

@@ -10,13 +10,14 @@ from trtbake.compiler.platform import Platform
 from trtbake.compiler.workspace import Workspace
 from trtbake.errors import Problem, Refused
 from trtbake.files import fingerprint
+from trtbake.model.adapter import Adapter
 from trtbake.recipe.schema import Calibration, Settings
 from trtbake.toolchains.cpu import apt_base
 from trtbake.toolchains.cpu.rules import RULES
 from trtbake.toolchains.design import Driver, EngineDesign, Limits, Memory, Obstacle, Precision, Target
 from trtbake.toolchains.interface import ALL_LIBRARIES, Rule, Serving, SubstituteBase
 from trtbake.toolchains.templates import OWN_ENSEMBLE
-from trtbake_server.manifest import ROOT, ServerRecord
+from trtbake_server.manifest import ADAPTERS, ROOT, ServerRecord
 
 TEMPLATES = (OWN_ENSEMBLE, assets.SERVER_PACKAGE / "cpu" / "templates")
 REQUIREMENTS = assets.SERVER_PACKAGE / "cpu" / "requirements.txt"
@@ -38,6 +39,7 @@ class CpuToolchain:
     backend: str | None = None
     engine = "CTranslate2"
     serves_on_gpu = False
+    merges_adapters = True
     compiling_libraries: str | None = ALL_LIBRARIES
     requirements: tuple[Path, ...] = (REQUIREMENTS, GUIDE_REQUIREMENTS)
     rules: tuple[Rule, ...] = RULES
@@ -80,6 +82,7 @@ class CpuToolchain:
         shape, settings = target.shape, target.settings
         weights = shape.parameters * (1 if settings.quantization else 4)
         per_token = 2 * shape.layers * shape.kv_heads * shape.head_size * 4
+        copies = len(target.adapters) * weights
         tokens = limits.max_batch_size * limits.max_seq_len
         script = ("python3", f"{PROGRAM_DIR}/trtbake/compiler/cpu_convert.py", "--model_dir", MODEL_DIR)
         output = ("--output_dir", f"{ENTRY_DIR}/engine", "--weight_type", settings.quantization or "float32")
@@ -88,7 +91,7 @@ class CpuToolchain:
             limits=limits,
             max_prompt_tokens=limits.max_seq_len - 1,
             memory=Memory(
-                capacity=weights + tokens * per_token,
+                capacity=weights + copies + tokens * per_token,
                 weights=weights,
                 activations=0,
                 overhead=0,
@@ -97,7 +100,8 @@ class CpuToolchain:
                 kv_bytes_per_token_all_ranks=per_token,
                 engine_all_ranks=weights,
                 build_host_memory=6 * shape.parameters,
-                build_disk=2 * shape.parameters + weights,
+                build_disk=2 * shape.parameters + weights + copies,
+                adapters=copies,
             ),
             base_image_bytes=0,
             base_layers=BASE_LAYERS,
@@ -107,6 +111,7 @@ class CpuToolchain:
                 "max_seq_len": str(limits.max_seq_len),
                 "decoupled_mode": str(settings.streaming).lower(),
                 "engine_dir": f"{ROOT}/engine",
+                "adapters_dir": f"{ROOT}/{ADAPTERS}",
                 "tokenizer_dir": f"{ROOT}/tokenizer",
             },
             evidence="trtbake's own tests build and run this engine",
@@ -137,6 +142,9 @@ class CpuToolchain:
     def compile(self, target: Target, design: EngineDesign, steps: Sequence[Step], workspace: Workspace) -> None:
         for step in steps:
             workspace.run(step)
+
+    def write_adapter(self, target: Target, design: EngineDesign, adapter: Adapter, folder: Path) -> None:
+        raise AssertionError("a served adapter is a merged copy of this engine")
 
     def serving(self, target: Target, design: EngineDesign, entry: Path) -> Serving:
         return Serving(

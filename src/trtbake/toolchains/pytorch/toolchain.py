@@ -11,6 +11,7 @@ from trtbake.compiler.program.warm_up import NOT_KEPT
 from trtbake.compiler.workspace import Workspace
 from trtbake.errors import Problem, ProblemsFound, TrtbakeError
 from trtbake.files import size_text
+from trtbake.model.adapter import Adapter
 from trtbake.model.model import Model
 from trtbake.progress import warn
 from trtbake.recipe import calibration
@@ -38,6 +39,7 @@ class PytorchToolchain:
     backend: str | None = "pytorch"
     engine = "TensorRT-LLM (PyTorch)"
     serves_on_gpu = True
+    merges_adapters = False
     compiling_libraries: str | None = NEWER
     requirements: tuple[Path, ...] = (REQUIREMENTS,)
     rules: tuple[Rule, ...] = (rules.problems,)
@@ -141,6 +143,9 @@ class PytorchToolchain:
             workspace.run(step)
         if (note := workspace.entry / KERNELS / NOT_KEPT).exists():
             warn(f"the warm-up's kernels can't be kept, so each start compiles them: {note.read_text()}")
+
+    def write_adapter(self, target: Target, design: EngineDesign, adapter: Adapter, folder: Path) -> None:
+        raise NotImplementedError
 
     def serving(self, target: Target, design: EngineDesign, entry: Path) -> Serving:
         warmed_up = "not kept" if (entry / KERNELS / NOT_KEPT).exists() else "done"

@@ -10,6 +10,7 @@ from trtbake.compiler.platform import Platform
 from trtbake.compiler.workspace import Workspace
 from trtbake.errors import Problem, ProblemsFound, TrtbakeError
 from trtbake.files import fresh_folder
+from trtbake.model.adapter import Adapter
 from trtbake.model.model import Model
 from trtbake.progress import warn
 from trtbake.recipe.schema import Calibration, Settings
@@ -33,6 +34,7 @@ class TrtllmToolchain:
     backend: str | None = "tensorrt"
     engine = "TensorRT-LLM"
     serves_on_gpu = True
+    merges_adapters = False
     compiling_libraries: str | None = None
     requirements: tuple[Path, ...] = ()
     rules: tuple[Rule, ...] = (problems,)
@@ -113,6 +115,9 @@ class TrtllmToolchain:
         workspace.run(convert, check=lambda folder: read_back.check_checkpoint(target, folder))
         workspace.run(build, check=lambda folder: read_back.check_engine(target, folder))
         _prepare_guided_decoding(workspace)
+
+    def write_adapter(self, target: Target, design: EngineDesign, adapter: Adapter, folder: Path) -> None:
+        raise NotImplementedError
 
     def serving(self, target: Target, design: EngineDesign, entry: Path) -> Serving:
         return read_back.serving(target, design, entry)
