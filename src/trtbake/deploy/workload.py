@@ -128,7 +128,7 @@ class Workload:
         cache = built.max_batch_size * built.max_seq_len * built.kv_bytes_per_token
         held = 2 * GIB * (1 + self.gpus) if self.gpus else self.engine_bytes + built.runtime_bytes_per_gpu + cache
         more_workers = max(self._number_in("TRTBAKE_WORKERS") - (GPU_WORKERS if self.gpus else 1), 0)
-        return 2 * GIB + held + more_workers * BYTES_PER_WORKER + self.shared_memory_bytes
+        return 2 * GIB + held + built.adapters_host_bytes + more_workers * BYTES_PER_WORKER + self.shared_memory_bytes
 
     @property
     def memory_request_bytes(self) -> int:

@@ -79,7 +79,15 @@ def _design_lines(plan: Plan, design: EngineDesign) -> Iterator[Text]:
     formats.append(precision.kv_cache_dtype and f"{precision.kv_cache_dtype} KV cache")
     size = f"{target.shape.parameters / 1e9:.2f} B parameters"
     yield _row("model", ", ".join(filter(None, [target.recipe.source, size, *formats])))
+    if target.model.merged:
+        yield _row("", f"an adapter, merged into {target.model.snapshot.source}")
     yield _row("weights", _weights_text(target.model))
+    if target.adapters:
+        yield from _adapter_lines(plan, memory)
+    if guessing := design.speculation:
+        draft = f" by {guessing.source}" if guessing.source else ""
+        lacks = f"; requests can't have {', '.join(guessing.lacks)}" if guessing.lacks else ""
+        yield _row("guesses", f"{guessing.method}, up to {guessing.tokens} tokens ahead{draft}{lacks}")
     yield _row("release", f"{toolchain.engine} on Triton {target.release}")
     yield _row("", design.evidence)
     if driver := toolchain.driver(target.settings):
@@ -111,6 +119,16 @@ def _design_lines(plan: Plan, design: EngineDesign) -> Iterator[Text]:
             yield _row(step.name, shlex.join(step.command))
 
 
+def _adapter_lines(plan: Plan, memory: Memory) -> Iterator[Text]:
+    target = plan.target
+    yield _row("adapters", ", ".join(f"{name} (rank {adapter.rank})" for name, adapter in target.adapters.items()))
+    if target.toolchain.merges_adapters:
+        yield _row("", f"each is a merged copy of {size_text(memory.weights)}")
+    else:
+        built = f"built for ranks up to {target.settings.max_adapter_rank}"
+        yield _row("", f"{built}; they take {size_text(memory.adapters_host)} of host memory")
+
+
 def _weights_text(model: Model) -> str:
     if model.comparison:
         return f"{len(model.comparison.stored):,} tensors, compared with config.json"
@@ -134,6 +152,7 @@ def _layer_lines(plan: Plan) -> Iterator[Text]:
 def _memory_lines(memory: Memory, label: str) -> Iterator[Text]:
     parts = [
         ("W", "weights", memory.weights, "blue"),
+        ("L", "LoRA adapters", memory.adapters, "magenta"),
         ("A", "activations and runtime (estimate)", memory.activations + memory.overhead, "yellow"),
         ("K", "KV cache", memory.kv_cache, "green"),
     ]

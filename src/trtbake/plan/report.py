@@ -6,12 +6,14 @@ from itertools import groupby
 from typing import Any
 
 from trtbake.errors import Problem, ProblemsFound, Refused
+from trtbake.model.adapter import Adapter
 from trtbake.plan.advice import has_small_cache
 from trtbake.plan.alternatives import Alternative, alternatives
 from trtbake.plan.layers import estimate, way_around_splitting
 from trtbake.plan.plan import Plan
 from trtbake.plan.survey import Outcome, Unplanned
 from trtbake.toolchains.design import EngineDesign
+from trtbake_server.manifest import adapter_id
 
 UNKNOWN: dict[str, Any] = {
     **dict.fromkeys(("gpu", "gpus", "parameters", "engine_key", "precision", "limits", "evidence", "image_bytes")),
@@ -19,6 +21,8 @@ UNKNOWN: dict[str, Any] = {
     **dict.fromkeys(("kv_cache_tokens", "build_host_memory_bytes", "build_disk_bytes")),
     **dict.fromkeys(("layers", "join_bytes", "backend", "triton", "build_gpu_memory_bytes", "checkpoint_bytes")),
     **dict.fromkeys(("driver", "model_context", "full_length_requests", "prefix_caching")),
+    **dict.fromkeys(("base_model", "speculation", "adapters_bytes_per_gpu", "adapters_host_bytes")),
+    "adapters": [],
     "locked": False,
     "weights_checked": False,
     "chosen": [],
@@ -34,11 +38,16 @@ def chosen_limits(plan: Plan, design: EngineDesign) -> list[str]:
 def is_locked(plan: Plan) -> bool:
     """Whether every input is pinned, so that `engine_key` is the one that a build will use."""
     data_known = not (plan.design and plan.design.calibration) or plan.calibration_data is not None
-    return plan.base_identity.startswith("sha256:") and plan.target.model.snapshot.complete and data_known
+    models_known = all(files.snapshot.complete for files in plan.target.compiled_files.values())
+    return plan.base_identity.startswith("sha256:") and models_known and data_known
 
 
 def image_bytes(design: EngineDesign) -> int:
     return design.base_image_bytes + design.memory.engine_all_ranks
+
+
+def adapter_bytes(adapter: Adapter) -> int:
+    return sum(tensor.bits for tensor in adapter.tensors.values()) // 8
 
 
 def problem_json(problem: Problem) -> dict[str, Any]:
@@ -61,6 +70,11 @@ def outcome_json(outcome: Outcome) -> dict[str, Any]:
         "gpus": target.serving_gpus,
         "parameters": target.shape.parameters,
         "weights_checked": target.model.comparison is not None,
+        "base_model": target.model.snapshot.source if target.model.merged else None,
+        "adapters": [
+            {"name": name, "id": adapter_id(name), "rank": adapter.rank, "bytes": adapter_bytes(adapter)}
+            for name, adapter in target.adapters.items()
+        ],
     }
     if design := outcome.design:
         item |= {
@@ -74,6 +88,9 @@ def outcome_json(outcome: Outcome) -> dict[str, Any]:
             "build_disk_bytes": design.memory.build_disk,
             "image_bytes": image_bytes(design),
             "evidence": design.evidence,
+            "adapters_bytes_per_gpu": design.memory.adapters,
+            "adapters_host_bytes": design.memory.adapters_host,
+            "speculation": design.speculation and asdict(design.speculation),
         }
     if design and outcome.ok:
         item |= {

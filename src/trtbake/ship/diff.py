@@ -7,11 +7,13 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from trtbake import __version__
+from trtbake.bake.adapters import adapter_records
 from trtbake.bake.names import NamedImage
 from trtbake.files import fingerprint
 from trtbake.image.attachments import Kind, attached, newest
 from trtbake.image.description import LABEL, VERSION_LABEL
 from trtbake.image.record import ImageRecord
+from trtbake.recipe.inputs import SOURCE
 from trtbake.recipe.schema import Settings
 from trtbake.ship import provenance
 
@@ -46,13 +48,20 @@ def side_of_entry(image: NamedImage) -> Side:
     plan, target = image.plan, image.plan.target
     made = {"release": target.release, "toolchain": target.toolchain.name, "ranks": target.ranks}
     made |= asdict(plan.accepted.limits) | asdict(plan.accepted.precision)
-    outcome = _outcome(made, target.recipe.public_source, target.model.snapshot.commit, target.gpu.name, __version__)
+    made |= {
+        "adapters": map(asdict, adapter_records(plan)),
+        "speculation": (own := plan.accepted.speculation) and asdict(own),
+    }
+    commit = target.compiled_files[SOURCE].snapshot.commit
+    outcome = _outcome(made, target.recipe.public_source, commit, target.gpu.name, __version__)
     return Side(target.recipe.name, image.tag, plan.engine_key, outcome, _inputs(provenance.definition(image)))
 
 
 def _outcome(made: Mapping[str, Any], model: str, commit: str | None, gpu: str | None, version: str | None) -> Facts:
     names = ("release", "toolchain", "ranks", "dtype", "quantization", "kv_cache_dtype", *LIMITS)
     facts = {"model": model, "commit": commit, "gpu": gpu, **{name: made[name] for name in names}, "trtbake": version}
+    facts |= {f"adapters.{adapter['name']}.source": adapter["source"] for adapter in made["adapters"]}
+    facts["speculation.method"] = made["speculation"] and made["speculation"]["method"]
     return {f"image.{name}": value for name, value in facts.items()}
 
 

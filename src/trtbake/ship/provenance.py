@@ -13,6 +13,7 @@ from trtbake.image.attachments import now
 from trtbake.image.record import ImageRecord
 from trtbake.model.snapshot import Snapshot
 from trtbake.plan.parts import COMPILED
+from trtbake.recipe.inputs import SOURCE
 
 BUILD_TYPE = "urn:trtbake:build:v1"
 # in-toto's names for the lock's kinds of hash.
@@ -26,7 +27,8 @@ def definition(image: NamedImage) -> dict[str, Any]:
     plan = image.plan
     recipe = plan.target.recipe
     settings = recipe.settings.model_dump(mode="json", exclude_defaults=True)
-    settings["source"] = recipe.public_source
+    for named in recipe.inputs.values():
+        named.restate(settings, named.public_source)
     # A path is the builder's own business.
     if (asked := recipe.settings.calibration) and recipe.local_path(asked.source):
         settings["calibration"]["source"] = Path(asked.source).name
@@ -71,7 +73,8 @@ def _dependencies(image: NamedImage) -> Iterator[dict[str, Any]]:
     if not plan.base_identity.startswith("local:"):
         yield {"name": "base", "uri": image.bases.compiling.name, "digest": _digest(plan.base_identity)}
     yield {"name": "runtime base", "uri": image.bases.serving.name, "digest": _digest(image.bases.serving.identity)}
-    yield from _files("model", target.model.snapshot, target.file_names)
+    for key, files in (target.compiled_files | target.adapter_files).items():
+        yield from _files("model" if key == SOURCE else key, files.snapshot, files.names)
     if plan.calibration_data:
         yield from _files("calibration", plan.calibration_data, list(plan.calibration_data.files))
 

@@ -16,10 +16,12 @@ LONGEST_LICENCE_NAME = 100
 
 def sbom(bundle: Path, repository: str, digest: str, libraries: Sequence[object] | None = None) -> dict[str, Any]:
     """`libraries` are those of a layer that the bundle lacks."""
-    model = manifest.load(bundle).model
-    weights: dict[str, Any] = {"type": "machine-learning-model", "name": model.source, **_licence(model.license)}
-    if model.commit:
-        weights |= {"version": model.commit, "purl": f"pkg:huggingface/{model.source}@{model.commit}"}
+    built = manifest.load(bundle)
+    model, guessing = built.model, built.speculation
+    weights = [_model(model.source, model.commit, model.license)]
+    weights += [_model(model.base, model.base_commit)] if model.base else []
+    weights += [_model(guessing.source, guessing.commit)] if guessing and guessing.source else []
+    weights += [_model(adapter.source, adapter.commit, adapter.license) for adapter in built.adapters]
     # A toolchain may keep a library in a folder of its own.
     folders = {bundle / "lib", *(found.parent for found in bundle.glob("lib/*/*.dist-info"))}
     installed = sorted(map(_library, distributions(path=list(map(str, folders)))), key=lambda item: item["purl"])
@@ -32,8 +34,13 @@ def sbom(bundle: Path, repository: str, digest: str, libraries: Sequence[object]
             "tools": {"components": [{"type": "application", "name": "trtbake", "version": __version__}]},
             "component": {"type": "container", "name": repository, "version": digest},
         },
-        "components": [weights, entrypoint, *(libraries or installed)],
+        "components": [*weights, entrypoint, *(libraries or installed)],
     }
+
+
+def _model(source: str, commit: str | None, licence: str | None = None) -> dict[str, Any]:
+    pinned = {"version": commit, "purl": f"pkg:huggingface/{source}@{commit}"} if commit else {}
+    return {"type": "machine-learning-model", "name": source, **_licence(licence), **pinned}
 
 
 def _library(package: Distribution) -> dict[str, Any]:

@@ -39,9 +39,12 @@ def _catalogue(resolver: PinResolver, volume: Volume | None) -> dict[str, str]:
     recipe, pins = resolver.recipe, resolver.pins
     content = render.recipe_content(resolver)
     entry = content["models"][recipe.name]
-    if recipe.folder and pins.model:
-        entry["source"] = _on_volume(recipe.name, recipe.folder, volume)
-        pins = pins.model_copy(update={"model": pins.model.model_copy(update={"source": entry["source"]})})
+    models = pins.models
+    for key, named in recipe.inputs.items():
+        if named.folder and key in models:
+            named.restate(entry, source := _on_volume(recipe.name, named.folder, volume))
+            models[key] = models[key].model_copy(update={"source": source})
+    pins = pins.model_copy(update=lock.model_parts(models))
     if (asked := recipe.settings.calibration) and (path := recipe.local_path(asked.source)):
         source = _on_volume(recipe.name, path, volume)
         entry["calibration"] |= {"source": source, "subset": asked.subset}

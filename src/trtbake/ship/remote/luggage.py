@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,17 +12,18 @@ from ruamel.yaml import YAML
 from ruamel.yaml.tokens import AnchorToken, KeyToken, ScalarToken
 
 from trtbake.errors import TrtbakeError
-from trtbake.model import folder as model_folder
-from trtbake.model.snapshot import BadModel
+from trtbake.model.selection import ADAPTER_CONFIG
+from trtbake.model.snapshot import BadModel, Snapshot
 from trtbake.plan.resolve import base_images, presumed_recipe
 from trtbake.progress import warn
 from trtbake.recipe import calibration, document, lock
 from trtbake.recipe.catalogue import Recipe
 from trtbake.recipe.cross_checks import mapping
+from trtbake.recipe.inputs import SOURCE, ModelInput
 from trtbake.recipe.lock import Pins
 from trtbake.recipe.pinning import PinResolver, blame
 
-PATH_KEYS = ("source", "calibration", "chat_template")
+PATH_KEYS = ("source", "base_model", "calibration", "chat_template")
 
 
 @dataclass
@@ -47,12 +48,13 @@ class Luggage:
                     if (path := luggage._directory / Path(template).expanduser()).is_file():
                         luggage._add(template, path, [path])
         for resolver in chosen:
-            try:
-                luggage._add_model(resolver.recipe)
-            except BadModel as error:
-                if not past_refusals:
-                    raise blame(resolver.recipe, "source", error) from None
-                warn(f"{resolver.recipe.name} is not copied, and will fail: {error.reason}")
+            for named in resolver.recipe.inputs.values():
+                try:
+                    luggage._add_model(named)
+                except BadModel as error:
+                    if not past_refusals:
+                        raise blame(resolver.recipe, named.key, error) from None
+                    warn(f"{resolver.recipe.name} is not copied, and will fail: {error.reason}")
             luggage._add_calibration(resolver.recipe)
             with suppress(TrtbakeError):  # The far side refuses that entry.
                 luggage.bases += base_images(presumed_recipe(resolver))
@@ -62,13 +64,15 @@ class Luggage:
     def _directory(self) -> Path:
         return self.file.resolve().parent
 
-    def _add_model(self, recipe: Recipe) -> None:
-        if not (path := recipe.folder):
+    def _add_model(self, named: ModelInput) -> None:
+        if not (path := named.folder):
             self.needs_hub = True
         # An absolute path to nothing here may be a model that was trained on the far side.
-        elif path.exists() or not _is_absolute(recipe.source):
-            names = model_folder.scan(path, recipe.source, hash_everything=False).files
-            self._add(recipe.source, path, [path / name for name in names])
+        elif path.exists() or not _is_absolute(named.source):
+            files = named.local_files()
+            self._add(named.source, path, list(files.values()))
+            # The base that it names is on the Hub.
+            self.needs_hub |= named.key == SOURCE and ADAPTER_CONFIG in files
 
     def _add_calibration(self, recipe: Recipe) -> None:
         if (asked := recipe.settings.calibration) and (path := recipe.local_path(asked.source)):
@@ -97,7 +101,8 @@ class Luggage:
     @property
     def texts(self) -> dict[str, str]:
         pins = {one.recipe.name: _with_sources(one.pins, self.renamed) for one in self.chosen if one.pins != Pins()}
-        catalogue = _with_paths(document.read_text(self.file), self.renamed)
+        keys = {*PATH_KEYS, *(name for one in self.chosen for name in one.recipe.settings.adapters)}
+        catalogue = _with_paths(document.read_text(self.file), self.renamed, keys)
         return {self.file.name: catalogue, self.lock_path.name: lock.text_of(pins)}
 
     def take_in(self, far_lock: dict[str, Pins]) -> None:
@@ -130,23 +135,20 @@ def _merged(name: str, sent: dict[str, Any], here: dict[str, Any], there: dict[s
 
 
 def _with_sources(pins: Pins, names: dict[str, str]) -> Pins:
-    snapshots = {"model": pins.model, "calibration": pins.calibration}
-    return pins.model_copy(
-        update={
-            part: snapshot.model_copy(update={"source": names[snapshot.source]})
-            for part, snapshot in snapshots.items()
-            if snapshot and snapshot.source in names
-        }
-    )
+    def renamed(snapshot: Snapshot) -> Snapshot:
+        return snapshot.model_copy(update={"source": names.get(snapshot.source, snapshot.source)})
+
+    models = lock.model_parts({key: renamed(snapshot) for key, snapshot in pins.models.items()})
+    return pins.model_copy(update={**models, "calibration": pins.calibration and renamed(pins.calibration)})
 
 
-def _with_paths(text: str, names: dict[str, str]) -> str:
+def _with_paths(text: str, names: dict[str, str], path_keys: Collection[str]) -> str:
     """Every line keeps its number, since messages cite them."""
     tokens = list(YAML().scan(text)) if names else []
     for index, token in reversed(list(enumerate(tokens))):
         if not isinstance(token, ScalarToken) or not (name := names.get(token.value) or names.get(token.value.strip())):
             continue
-        is_path = isinstance(tokens[index - 3], KeyToken) and getattr(tokens[index - 2], "value", None) in PATH_KEYS
+        is_path = isinstance(tokens[index - 3], KeyToken) and getattr(tokens[index - 2], "value", None) in path_keys
         if is_path or isinstance(tokens[index - 1], AnchorToken):
             start, end = token.start_mark.index, token.end_mark.index
             text = (
