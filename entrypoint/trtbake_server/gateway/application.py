@@ -3,7 +3,6 @@
 import asyncio
 import os
 import socket
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
@@ -31,23 +30,6 @@ from trtbake_server.workers import BACKLOG
 
 # For interrupted requests to tell their clients.
 LAST_WORDS_SECONDS = 0.5
-
-
-def _model_routes(preparer: RequestPreparer) -> list[web.RouteDef]:
-    started = int(time.time())
-
-    def card(name: str) -> dict[str, object]:
-        length = preparer.manifest.max_seq_len
-        return {"id": name, "object": "model", "created": started, "owned_by": "trtbake", "max_model_len": length}
-
-    async def models(_: web.Request) -> web.Response:
-        return web.json_response({"object": "list", "data": [card(name) for name in preparer.manifest.served_names]})
-
-    async def model(request: web.Request) -> web.Response:
-        preparer.check_model(name := request.match_info["name"])
-        return web.json_response(card(name))
-
-    return [web.get("/v1/models", models), web.get("/v1/models/{name:.+}", model)]
 
 
 class Gateway:
@@ -100,7 +82,7 @@ class Gateway:
         return [
             *(web.post(path, serving.generate) for path in GENERATING),
             *(web.post(path, serving.count) for path in COUNTING),
-            *_model_routes(self._preparer),
+            *self._preparer.models.routes(),
             *(web.get(path, self._probes.ready) for path in READY_PATHS),
             web.get("/health/live", self._probes.live),
             web.get("/health/generate", self._probes.generates),

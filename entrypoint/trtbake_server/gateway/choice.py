@@ -44,6 +44,9 @@ class Choice:
         delta, prepared, parser = self._new_delta(step.prompt_scores), self._prepared, self._parser
         delta.cached_tokens, min_tokens = step.cached_tokens or 0, prepared.request.min_tokens
         for place, token in enumerate(() if self._only_echoes else step.tokens):
+            # A speculative step can reach beyond the limit.
+            if self.token_count == self._generation.max_tokens:
+                break
             if token in prepared.end_tokens and self.token_count >= min_tokens:
                 if self._generation.scores_prompt:
                     delta.scores.append(scored(prepared.pieces, token, step.scores[place], ""))

@@ -10,11 +10,13 @@ from trtbake_server.gateway.engine import TritonModel
 from trtbake_server.gateway.errors import ApiError, invalid, unsupported
 from trtbake_server.gateway.generation import Generation, Setting
 from trtbake_server.gateway.guides.settings import guide_settings
+from trtbake_server.gateway.models import ServedModels
 from trtbake_server.gateway.parsing.dialects import FAMILIES
 from trtbake_server.gateway.parsing.parser import Expected
 from trtbake_server.gateway.prompting import Prompter
 from trtbake_server.gateway.sampling import Sampling
 from trtbake_server.gateway.schema import Request
+from trtbake_server.gateway.speculation import Speculation
 from trtbake_server.gateway.vocabulary import Vocabulary, too_long
 from trtbake_server.manifest import Manifest
 from trtbake_server.settings import Settings
@@ -43,20 +45,18 @@ class PreparedRequest:
 class RequestPreparer:
     def __init__(self, manifest: Manifest, vocabulary: Vocabulary, engine: TritonModel, settings: Settings) -> None:
         self.manifest, self.vocabulary, self.engine = manifest, vocabulary, engine
+        self.models, self._speculation = ServedModels(manifest), Speculation(manifest.speculation)
         self._default_max_tokens = settings.default_max_tokens or manifest.default_max_tokens
         self._separates_reasoning = (settings.reasoning or manifest.reasoning) == "separate"
         self._prompter, self._pieces = Prompter(vocabulary), Pieces(vocabulary.tokenizer)
         self.counting_limit = max(COUNTED_CONTEXTS * manifest.max_seq_len, LEAST_COUNTED_TOKENS)
 
-    def check_model(self, name: str) -> None:
-        if name not in self.manifest.served_names:
-            message = f"The model `{name[:200]}` is not served here. Use: {', '.join(self.manifest.served_names)}."
-            raise ApiError(message, code="model_not_found", param="model", status=404)
-
     def parse(self, kind: type[schema.Kind], body: bytes) -> schema.Kind:
         request = schema.parse(kind, body, self.manifest.max_prompt_tokens, multimodal=self.manifest.model.multimodal)
-        if "model" in request.model_fields_set:
-            self.check_model(request.model)
+        if "model" not in request.model_fields_set:
+            request.model = self.models.base
+        # Here already, for the routes that only count.
+        self.models.adapter_id(request.model)
         return request
 
     def continuation(
@@ -86,6 +86,7 @@ class RequestPreparer:
         will_be_cut = bool(request.truncate_prompt_tokens)
         prompt = self._prompter.prompt(conversation, limit, request.prompt_field, will_be_cut=will_be_cut)
         if (tools := prompt.tools) and not (prompt.guide or dialect.reads_calls):
+            self._speculation.require("guided_decoding", "tools", "This model's calls need a guide. Leave them out")
             raise unsupported(
                 "tools", f'calls are read only as {FAMILIES} write them. Set `tool_choice` to "required".'
             )
@@ -144,6 +145,8 @@ class RequestPreparer:
         return tokens
 
     def _guide_settings(self, guide: Guide) -> dict[str, Setting]:
+        fix = 'A forced call needs a guide. Send "auto"' if guide.param == "tool_choice" else "Leave it out"
+        self._speculation.require("guided_decoding", guide.param, fix)
         try:
             return guide_settings(guide.kind, guide.definition, param=guide.param, manifest=self.manifest)
         except ApiError:
@@ -170,7 +173,7 @@ class RequestPreparer:
         return PreparedRequest(
             request,
             prompts,
-            sampling.generations(prompts, guided),
+            sampling.generations(prompts, guided, self.models.adapter_id(request.model)),
             frozenset(sampling.end_tokens),
             replace(expected, stops=request.stop, keeps_stop=request.include_stop_str_in_output),
             self._pieces,

@@ -40,6 +40,9 @@ NEUTRAL: dict[str, tuple[Any, ...]] = {
     "function_call": ("none", "auto"),
     "context_management": ([], {}, {"edits": []}, {"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]}),
 }
+# How the fields start in which other servers take an adapter's path, id or weights.
+ADAPTER_FIELDS = ("lora", "adapter")
+CHOOSE_BY_NAME = "Leave it out, and give an adapter's name as `model`. GET /v1/models lists them."
 
 
 def _biases(given: Any) -> dict[int, float]:
@@ -101,7 +104,8 @@ class Body(Part):
     # The field that holds the prompt.
     prompt_field: ClassVar[str] = "messages"
 
-    model: str
+    # Where it is absent, the gateway puts in the base's name.
+    model: str = ""
 
 
 class Request(Body):
@@ -138,6 +142,11 @@ class Request(Body):
         return None
 
     @property
+    def scores_field(self) -> str:
+        """The one that asks for log probabilities."""
+        return "logprobs"
+
+    @property
     def scores_prompt(self) -> bool:
         return False
 
@@ -158,7 +167,8 @@ def parse(kind: type[Kind], body: bytes, prompt_limit: int, *, multimodal: bool 
         raise _first_fault(error, multimodal=multimodal) from None
     for name, value in (request.model_extra or {}).items():
         if name not in IGNORED and not (value in NEUTRAL[name] if name in NEUTRAL else not value):
-            raise unsupported(name[:200], "this server has no such parameter or doesn't implement it. Leave it out.")
+            fix = CHOOSE_BY_NAME if name.startswith(ADAPTER_FIELDS) else "Leave it out."
+            raise unsupported(name[:200], f"this server has no such parameter or doesn't implement it. {fix}")
     return request
 
 

@@ -48,6 +48,8 @@ class Tensors:
         # Only the CPU model has these two. TensorRT-LLM would have to send all logits of every position.
         self.gives_alternatives = self.accepts("num_top_log_probs")
         self.scores_prompts = self.accepts("return_prompt_log_probs")
+        # Whether a bias keeps the presence and frequency penalties from counting the prompt.
+        self.offsets_penalties = self.accepts("embedding_bias") and not self.accepts("prompt_ignore_length")
 
     def accepts(self, tensor: str) -> bool:
         return self._served_name(tensor) in self._datatypes
@@ -85,10 +87,10 @@ class Tensors:
             settings["return_perf_metrics"] = True
         bias = Counter(asked.bias)
         if settings.get("presence_penalty") or settings.get("frequency_penalty"):
-            if self.accepts("prompt_ignore_length"):
-                settings["prompt_ignore_length"] = len(asked.prompt)
-            elif self.accepts("embedding_bias"):
+            if self.offsets_penalties:
                 bias.update(_penalties_of_prompt(asked))
+            elif self.accepts("prompt_ignore_length"):
+                settings["prompt_ignore_length"] = len(asked.prompt)
         yield "input_ids", asked.prompt
         yield from ((name, [value]) for name, value in settings.items())
         if asked.stop_tokens:

@@ -47,7 +47,7 @@ def response(tokens, final=False):
 
 
 class ScriptedTriton(service_pb2_grpc.GRPCInferenceServiceServicer):
-    """A step of `script` is a list of tokens, an error's text, an Event to wait for, or None to break off."""
+    """A step of `script` is tokens or a response, an error's text, an Event to wait for, or None to break off."""
 
     def __init__(self, inputs, version="2.59.1"):
         self.inputs, self.script, self.requests, self.steps, self.cancelled = inputs, [], [], 0, threading.Event()
@@ -95,12 +95,10 @@ class ScriptedTriton(service_pb2_grpc.GRPCInferenceServiceServicer):
             if isinstance(step, threading.Event):
                 while context.is_active() and not (stopped.is_set() or step.wait(0.01)):
                     pass
+            elif isinstance(step, str):
+                yield service_pb2.ModelStreamInferResponse(error_message=step)
             else:
-                yield (
-                    response(step)
-                    if isinstance(step, list)
-                    else service_pb2.ModelStreamInferResponse(error_message=step)
-                )
+                yield response(step) if isinstance(step, list) else step
         if context.is_active():
             finished.set()
         yield response([], final=True)

@@ -220,7 +220,8 @@ def test_a_slow_client_holds_back_the_engine_and_loses_nothing(folder):
         # Few tokens make many bytes when they are long.
         api.vocabulary.tokenizer.add_tokens(["x" * 200])
         api.triton.script = [[258] * 1000] * 200
-        with requests.post(f"{api.url}/v1/completions", json=PLAIN | {"stream": True}, stream=True) as reply:
+        body = PLAIN | {"stream": True, "max_tokens": 200_000}
+        with requests.post(f"{api.url}/v1/completions", json=body, stream=True) as reply:
             time.sleep(0.5)
             assert api.triton.steps < 200
             assert reply.content.count(b"x" * 200) == 200_000

@@ -120,6 +120,10 @@ class ResponseRequest(Request):
     def alternatives(self) -> int | None:
         return self.top_logprobs if self.top_logprobs or "message.output_text.logprobs" in self.include else None
 
+    @property
+    def scores_field(self) -> str:
+        return "top_logprobs" if self.top_logprobs else "include"
+
     def as_conversation(self) -> Conversation:
         if self.previous_response_id or self.stored_conversation:
             raise unsupported("previous_response_id" if self.previous_response_id else "conversation", NO_STATE)

@@ -12,14 +12,12 @@ from trtbake_server.gateway.vocabulary import too_long
 
 
 class TokenizeRequest(ChatPrompt):
-    model: str = ""
     messages: ChatMessages = Field([])
     prompt: str | None = None
     return_token_strs: bool = False
 
 
 class DetokenizeRequest(Body):
-    model: str = ""
     tokens: Items[int]
 
 
