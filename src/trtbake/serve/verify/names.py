@@ -1,4 +1,4 @@
-"""The checks, in the order in which they are reported. Apart from the rest so that `--help` imports none of it."""
+"""The checks, in the order in which they run. Apart from the rest so that `--help` imports none of it."""
 
 from enum import StrEnum
 
@@ -9,10 +9,13 @@ class CheckName(StrEnum):
     READY = "ready"
     ISOLATED = "isolated"
     ANSWERS = "answers"
+    # Reported once for each, as adapter:NAME.
+    ADAPTERS = "adapters"
     NO_ECHO = "no-echo"
     CHAT_ENDS = "chat-ends"
     STREAM = "stream"
     LONGEST_PROMPT = "longest-prompt"
     FULL_BATCH = "full-batch"
     NO_SECRETS = "no-secrets"
+    # Last, as it stops the server.
     DRAIN = "drain"

@@ -1,8 +1,10 @@
 """Whether the server's text is right. No check compares two runs, as greedy runs on a GPU can differ."""
 
 import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from trtbake.serve.client import Answer, NoChatTemplate
+from trtbake.serve.client import Answer, Client, NoChatTemplate
 from trtbake.serve.verify.report import Failed, Skipped
 from trtbake.serve.verify.start import Running
 
@@ -45,27 +47,46 @@ def holds(text: str, part: str) -> bool:
     return part in text or unicodedata.normalize("NFC", part) in unicodedata.normalize("NFC", text)
 
 
+def _checks_of(running: Running, adapter: str | None) -> list[dict[str, str]]:
+    return [check for check in running.manifest.checks if check.get("adapter") == adapter]
+
+
 def answers(running: Running) -> str:
-    own = running.manifest.checks
+    own = _checks_of(running, None)
     if not (checks := own or CHECKS_OF_CHAT_ONLY.get(running.manifest.model.architecture)):
         return _sane_by_default(running)
-    for check in checks:
-        answer = _answer_to(running, prompt := check["prompt"])
-        if not holds(answer.text, check["contains"]):
-            raise Failed(f"the answer to {_quoted(prompt)} lacks {check['contains']!r}: {_quoted(answer.text)}")
+    _require_all(running, running.client, checks)
     return f"the model's `checks` hold ({len(checks)})" if own else "an easy question is answered correctly"
 
 
-def _answer_to(running: Running, prompt: str) -> Answer:
-    wanted = running.manifest.default_max_tokens
+def adapter_answers(running: Running, name: str) -> str:
+    client = replace(running.client, model=name)
+    if checks := _checks_of(running, name):
+        _require_all(running, client, checks)
+        return f"its `checks` hold ({len(checks)})"
+    # It may be tuned to write only labels or queries, so no particular answer can be expected.
+    answer = _answer_to(running, client, QUESTION, STORY_TOKENS)
+    if reason := degeneracy(replace(answer, tokens=answer.tokens[:STORY_TOKENS])):
+        raise Failed(f"its answer {reason}: {_quoted(answer.text)}. If that is as it should be, name it in `checks`")
+    return f"it has no `checks`, and answers {_quoted(answer.text)}"
+
+
+def _require_all(running: Running, client: Client, checks: Sequence[Mapping[str, str]]) -> None:
+    for check in checks:
+        answer = _answer_to(running, client, prompt := check["prompt"], running.manifest.default_max_tokens)
+        if not holds(answer.text, check["contains"]):
+            raise Failed(f"the answer to {_quoted(prompt)} lacks {check['contains']!r}: {_quoted(answer.text)}")
+
+
+def _answer_to(running: Running, client: Client, prompt: str, wanted: int) -> Answer:
     usual, longest = (_room(running, prompt, limit, added=TEMPLATE_TOKENS) for limit in (wanted, LONGEST_CHAT))
     try:
-        answer = running.client.chat(prompt, usual)
+        answer = client.chat(prompt, usual)
     except NoChatTemplate:
-        return running.client.complete(prompt, _room(running, prompt, wanted))
+        return client.complete(prompt, _room(running, prompt, wanted))
     # Reasoning that is separate can use up the usual length before the first word.
     is_still_reasoning = answer.finish_reason == "length" and not answer.text
-    return running.client.chat(prompt, longest) if is_still_reasoning and longest > usual else answer
+    return client.chat(prompt, longest) if is_still_reasoning and longest > usual else answer
 
 
 def _sane_by_default(running: Running) -> str:

@@ -1,7 +1,7 @@
 """Start a server once, and put it through the checks."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 
 from trtbake import progress
@@ -14,10 +14,12 @@ from trtbake.serve.verify.names import USUAL_READY_SECONDS, CheckName
 from trtbake.serve.verify.report import Failed, Report, Result, Skipped
 from trtbake.serve.verify.start import CONFINEMENT, Running, description_of, started
 from trtbake_server.failure import Exit
+from trtbake_server.manifest import Manifest
 
 # These say nothing about the image, so they must not end up in its record.
 HOST_FAULTS = (Exit.NO_GPU, Exit.GPU_COUNT, Exit.CAPABILITY, Exit.SM_COUNT, Exit.DRIVER, Exit.GPU_MEMORY)
-CHECKS: dict[CheckName, Callable[[Running], str]] = {
+Check = Callable[[Running], str]
+CHECKS: dict[CheckName, Check] = {
     CheckName.ANSWERS: text_checks.answers,
     CheckName.NO_ECHO: text_checks.no_echo,
     CheckName.CHAT_ENDS: text_checks.chat_ends,
@@ -25,7 +27,6 @@ CHECKS: dict[CheckName, Callable[[Running], str]] = {
     CheckName.LONGEST_PROMPT: load_checks.longest_prompt,
     CheckName.FULL_BATCH: load_checks.full_batch,
     CheckName.NO_SECRETS: secrets.no_secrets,
-    # Last, as it stops the server.
     CheckName.DRAIN: load_checks.drain,
 }
 
@@ -40,12 +41,24 @@ def verify(subject: Subject, *, only: Collection[CheckName] = (), ready_seconds:
             results = again if again[CheckName.READY].status == "passed" else results
     never_started = results[CheckName.READY].status == "failed"
     reason = "the server did not start" if never_started else "left out by --only"
-    checks = [results.get(name) or Result(name, "skipped", reason) for name in CheckName]
+    names = [CheckName.READY, CheckName.ISOLATED, *(name for name, _ in _checks(subject.manifest, ()))]
+    checks = [results.get(name) or Result(name, "skipped", reason) for name in names]
     return Report(subject.name, description_of(subject), checks)
 
 
 def unverified(image: str) -> Report:
-    return Report(image, "nothing", [Result(name, "skipped", "built with --no-verify") for name in CheckName])
+    names = [name for name in CheckName if name != CheckName.ADAPTERS]
+    return Report(image, "nothing", [Result(name, "skipped", "built with --no-verify") for name in names])
+
+
+def _checks(manifest: Manifest, only: Collection[CheckName]) -> Iterator[tuple[str, Check]]:
+    """Those that follow the start, by their names in the report."""
+    for kind in (kind for kind in CheckName if not only or kind in only):
+        if kind == CheckName.ADAPTERS:
+            for adapter in manifest.adapters:
+                yield f"adapter:{adapter.name}", partial(text_checks.adapter_answers, name=adapter.name)
+        elif kind in CHECKS:
+            yield kind, CHECKS[kind]
 
 
 def _start_and_check(
@@ -55,11 +68,11 @@ def _start_and_check(
         results = [_run(CheckName.READY, partial(_ready, running, ready_seconds))]
         if results[0].status == "passed":
             results.append(_run(CheckName.ISOLATED, partial(_isolated, subject, confined_failure)))
-            results += [_run(name, partial(CHECKS[name], running)) for name in CHECKS if not only or name in only]
+            results += [_run(name, partial(check, running)) for name, check in _checks(subject.manifest, only)]
     return {result.name: result for result in results}
 
 
-def _run(name: CheckName, check: Callable[[], str]) -> Result:
+def _run(name: str, check: Callable[[], str]) -> Result:
     began = time.monotonic()
     try:
         result = Result(name, "passed", check(), round(time.monotonic() - began, 1))
