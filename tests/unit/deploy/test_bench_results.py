@@ -1,16 +1,19 @@
+import json
 import re
 
 import pytest
 
 from trtbake.errors import Refused, TrtbakeError
 from trtbake.serve.bench import aiperf, page, sweep
-from trtbake.serve.bench.result import Latency, Level, RequestLengths, Result
+from trtbake.serve.bench.result import Latency, Level, RequestLengths, Result, Speculation
 from unit.deploy.records import record
 
 SHAPE = RequestLengths(input_tokens=200, output_tokens=100)
+OWN_PROMPTS = RequestLengths(input_tokens=None, output_tokens=100)
+EAGLE = Speculation(method="eagle3", tokens=3, source="org/draft", lacks=["sampling", "penalties"])
 
 
-def result(*, speed=1.0, delay=1.0, clients=(1, 4), **fields):
+def result(*, speed=1.0, delay=1.0, clients=(1, 4), prompts=None, length=100, **fields):
     def latency(milliseconds):
         return Latency(p50=milliseconds, p99=2 * milliseconds)
 
@@ -19,12 +22,13 @@ def result(*, speed=1.0, delay=1.0, clients=(1, 4), **fields):
             concurrency=count,
             requests=16,
             input_tokens=200,
-            output_tokens=100,
+            output_tokens=length,
             output_tokens_per_second=100 * count * speed,
             requests_per_second=count * speed,
             first_token=latency(20 * count * delay),
             between_tokens=latency(10),
             request=latency(1000 + count),
+            prompts=prompts,
         )
         for count in clients
     ]
@@ -32,8 +36,9 @@ def result(*, speed=1.0, delay=1.0, clients=(1, 4), **fields):
     return Result(**{"version": 1, "shape": SHAPE, "levels": levels, **words, **fields})
 
 
-def compare(project, now, *options, expect):
-    (project.folder / "old.json").write_text(result().model_dump_json())
+def compare(project, now, *options, expect, before=None):
+    # Without the fields that earlier releases didn't write.
+    (project.folder / "old.json").write_text((before or result()).model_dump_json(exclude_defaults=True))
     (project.folder / "new.json").write_text(now if isinstance(now, str) else now.model_dump_json())
     return project.run("bench", "new.json", "--baseline", "old.json", *options, expect=expect)
 
@@ -63,6 +68,60 @@ def test_a_gain_or_a_loss_within_the_threshold_passes(project):
 def test_results_that_cant_be_compared_are_refused(project, now, message):
     done = compare(project, now, expect=2)
     assert message in done.stderr and not done.stdout
+
+
+def test_a_comparison_shows_the_speculation_and_says_what_makes_it_unfair(project):
+    now = result(speed=2, speculation=EAGLE, sampling=aiperf.SAMPLING, engine="another")
+    done = compare(project, now, "--output", "out", expect=0)
+    assert re.search(r"speculation +none +eagle3 by org/draft, 3 ahead", done.stdout)
+    html = (project.folder / "out/index.html").read_text()
+    assert "<dd>eagle3 by org/draft, 3 ahead</dd>" in html
+    for words in ("sampling differs", "more than the speculation", "for: sampling, penalties", "--prompts FILE"):
+        assert words in done.stderr and words in html
+
+
+def test_real_prompts_are_compared_only_with_the_same_ones(project):
+    def against_the_first(expect, **fields):
+        now = result(**{"shape": OWN_PROMPTS, "prompts": "first", **fields})
+        return compare(project, now, expect=expect, before=result(shape=OWN_PROMPTS, prompts="first")).stderr
+
+    assert "warning" not in against_the_first(0, speculation=Speculation(method="ngram", tokens=4))
+    assert "mean answer has 100 tokens, and this one's 80" in against_the_first(0, length=80)
+    assert "had other prompts at concurrency 1" in against_the_first(2, prompts="second")
+    assert "Measure with its --prompts" in against_the_first(2, shape=SHAPE, prompts=None)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_each_level_gets_prompts_of_its_own_however_the_file_is_saved(tmp_path, encoding):
+    texts = ["é", "a, b", "é", "c", "d", "e", "f", "g", "h"]
+    files = {
+        "p.txt": [*texts[:2], "", *texts[2:]],
+        "p.jsonl": [json.dumps({"prompt": text}) for text in texts],
+        "p.CSV": ["id,Prompt", *(f'1,"{text}"' for text in texts)],
+    }
+    for name, lines in files.items():
+        (tmp_path / name).write_bytes("\r\n".join(lines).encode(encoding))
+        plan = sweep.stages([1, 2], 2, tmp_path / name)
+        assert [stage.prompts for stage in plan] == [["é", "a, b", "c"], ["d", "e", "f", "g"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("p.txt", "a\nb\na", "has 2 different prompts, and this sweep takes 17"),
+        ("p.txt", "\n", "holds no prompt"),
+        ("p.txt", None, "No such file"),
+        ("p.jsonl", '{"text": "a"}', r"row 1 of .*p.jsonl has no column `prompt`"),
+        ("p.json", "[", "p.json can't be read"),
+        ("p.parquet", "", "is no file of prompts"),
+    ],
+)
+def test_an_unusable_file_of_prompts_is_refused(tmp_path, name, content, message):
+    if content is not None:
+        (tmp_path / name).write_text(content)
+    with pytest.raises(Refused, match=message) as refusal:
+        sweep.stages([1], None, tmp_path / name)
+    assert "calibration" not in refusal.value.reason + refusal.value.fix
 
 
 def test_an_earlier_result_is_never_overwritten(project):

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,9 @@ NEWEST_PYTHON = (3, 13)
 REPORT = "profile_export_aiperf.json"
 LOG = "output.log"
 LOG_LINES = 15
+PROMPTS = "prompts.jsonl"
+# The penalty is stated because a model's own default for it holds only on some images: speculation can take it away.
+SAMPLING = {"temperature": 0, "repetition_penalty": 1}
 # In offline mode AIPerf looks for the tokenizer in the Hub's cache, even where it is given a folder.
 HIDDEN_VARIABLES = ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HF_TOKEN", "PYTHONPATH")
 
@@ -56,33 +60,53 @@ class Load:
     model: str
     tokenizer: Path
     shape: RequestLengths
+    # Whether the user's own prompts go through the chat template.
+    chats: bool = False
 
     def arguments(self, concurrency: int, requests: int, folder: Path) -> list[str]:
         options = {
             "url": self.url,
             "model": self.model,
             "tokenizer": self.tokenizer,
-            # A chat template would add tokens of its own to the prompt.
-            "endpoint-type": "completions",
-            "isl": self.shape.input_tokens,
-            "osl": self.shape.output_tokens,
-            "extra-inputs": json.dumps({"ignore_eos": True, "min_tokens": self.shape.output_tokens, "temperature": 0}),
+            **(self._made_up(concurrency, requests) if self.shape.input_tokens else self._given(folder)),
             "concurrency": concurrency,
             "request-count": requests,
             "warmup-request-count": concurrency,
-            # No prompt comes twice in a sweep, or the engine would answer from its cache of prefixes.
-            "num-dataset-entries": requests + concurrency,
-            "random-seed": concurrency,
             "ui": "none",
             "artifact-dir": folder,
         }
         switches = ["--streaming", "--use-server-token-count", "--no-gpu-telemetry", "--no-server-metrics"]
+        # AIPerf then counts the first chunk's tokens, where it would assume one. It can't on completions.
+        switches += ["--per-chunk-usage"] * self.chats
         return ["profile", *(f"--{name}={value}" for name, value in options.items()), *switches]
 
+    def _made_up(self, concurrency: int, requests: int) -> dict[str, object]:
+        return {
+            # A chat template would add tokens of its own to the prompt.
+            "endpoint-type": "completions",
+            "isl": self.shape.input_tokens,
+            "osl": self.shape.output_tokens,
+            "extra-inputs": json.dumps({"ignore_eos": True, "min_tokens": self.shape.output_tokens, **SAMPLING}),
+            # No prompt comes twice in a sweep, or the engine would answer from its cache of prefixes.
+            "num-dataset-entries": requests + concurrency,
+            "random-seed": concurrency,
+        }
 
-def profile(python: Path, arguments: list[str], folder: Path) -> dict[str, Any]:
+    def _given(self, folder: Path) -> dict[str, object]:
+        return {
+            "endpoint-type": "chat" if self.chats else "completions",
+            "input-file": folder / PROMPTS,
+            "custom-dataset-type": "single_turn",
+            "dataset-sampling-strategy": "sequential",
+            "extra-inputs": json.dumps({"max_tokens": self.shape.output_tokens, **SAMPLING}),
+        }
+
+
+def profile(python: Path, arguments: list[str], folder: Path, prompts: Sequence[str] = ()) -> dict[str, Any]:
     """AIPerf's own report."""
     folder.mkdir(parents=True)
+    if prompts:
+        (folder / PROMPTS).write_text("".join(json.dumps({"text": prompt}) + "\n" for prompt in prompts))
     environment = {name: value for name, value in os.environ.items() if name not in HIDDEN_VARIABLES}
     environment |= {"NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
     with (folder / LOG).open("w") as log:
@@ -102,17 +126,21 @@ def profile(python: Path, arguments: list[str], folder: Path) -> dict[str, Any]:
     return report
 
 
-def level_from(report: dict[str, Any], *, concurrency: int, requests: int, shape: RequestLengths) -> Level:
+def level_from(
+    report: dict[str, Any], *, concurrency: int, requests: int, shape: RequestLengths, prompts: str | None = None
+) -> Level:
     """Figures over only the requests that worked, or over shorter answers, would look better than the server is."""
     answered = round(report.get("request_count", {}).get("avg", 0))
     if answered != requests:
         reasons = "; ".join(error["error_details"]["message"] for error in report.get("error_summary") or ())
         raise TrtbakeError(
             f"{requests - answered} of {requests} requests failed at concurrency {concurrency}: {reasons[:500]}",
-            "If the server is overloaded, lower --concurrency.",
+            f"If the server is overloaded, lower --concurrency.{' Take out a prompt that it refuses.' * bool(prompts)}",
         )
     lengths = report["output_sequence_length"]
-    if (lengths["min"], lengths["max"]) != (shape.output_tokens, shape.output_tokens):
+    if lengths["max"] < 2:
+        raise TrtbakeError("no answer had a second token to time", "Give prompts that get longer answers.")
+    if shape.input_tokens and (lengths["min"], lengths["max"]) != (shape.output_tokens, shape.output_tokens):
         raise TrtbakeError(
             f"answers had {lengths['min']:.0f} to {lengths['max']:.0f} tokens instead of {shape.output_tokens}",
             "Leave more room under the image's `max_seq_len`: lower --input-tokens or --output-tokens.",
@@ -131,4 +159,5 @@ def level_from(report: dict[str, Any], *, concurrency: int, requests: int, shape
         first_token=latency("time_to_first_token"),
         between_tokens=latency("inter_token_latency"),
         request=latency("request_latency"),
+        prompts=prompts,
     )

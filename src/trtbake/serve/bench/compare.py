@@ -1,6 +1,6 @@
 """One result against an earlier one."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from trtbake.errors import Refused, TrtbakeError
@@ -32,21 +32,27 @@ class Change:
     regressed: bool
 
 
-def check_comparable(baseline: Result, shape: RequestLengths, concurrencies: Collection[int]) -> None:
+def check_comparable(baseline: Result, shape: RequestLengths, prompts: Mapping[int, str | None]) -> None:
+    """`prompts` has each concurrency, with the hash of its prompts if they are the user's."""
     if baseline.shape != shape:
+        given = f"--input-tokens {length}" if (length := baseline.shape.input_tokens) else "its --prompts and"
         raise Refused(
             f"the baseline has {baseline.shape}, and this has {shape}",
-            f"Measure with --input-tokens {baseline.shape.input_tokens} "
-            f"--output-tokens {baseline.shape.output_tokens}.",
+            f"Measure with {given} --output-tokens {baseline.shape.output_tokens}.",
         )
-    measured = [level.concurrency for level in baseline.levels]
-    if set(measured).isdisjoint(concurrencies):
-        fix = f"Measure with --concurrency {','.join(map(str, measured))}."
-        raise Refused("the baseline has none of these concurrencies", fix)
+    levels = f"--concurrency {','.join(str(level.concurrency) for level in baseline.levels)}"
+    if not (shared := [level for level in baseline.levels if level.concurrency in prompts]):
+        raise Refused("the baseline has none of these concurrencies", f"Measure with {levels}.")
+    for level in shared:
+        if level.prompts != prompts[level.concurrency]:
+            raise Refused(
+                f"the baseline had other prompts at concurrency {level.concurrency}",
+                f"Measure with its --prompts and --requests, and with {levels}.",
+            )
 
 
 def changes(baseline: Result, result: Result, threshold_percent: float) -> list[Change]:
-    check_comparable(baseline, result.shape, [level.concurrency for level in result.levels])
+    check_comparable(baseline, result.shape, {level.concurrency: level.prompts for level in result.levels})
     earlier = {level.concurrency: level for level in baseline.levels}
     found = []
     for level in (level for level in result.levels if level.concurrency in earlier):

@@ -8,6 +8,7 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 
 from trtbake.serve.bench import tables
+from trtbake.serve.bench.caveats import caveats
 from trtbake.serve.bench.compare import Change
 from trtbake.serve.bench.result import Level, Result
 
@@ -62,5 +63,6 @@ def page(result: Result, baseline: Result | None = None, changes: Sequence[Chang
             _chart("Median time to the first token, ms", lambda level: level.first_token.p50, results),
         ],
         levels=tables.level_rows(result),
-        changes=tables.change_rows(changes),
+        changes=tables.change_rows(baseline, result, changes) if baseline else [],
+        caveats=caveats(result, baseline),
     )

@@ -15,10 +15,13 @@ class _Record(BaseModel):
 
 
 class RequestLengths(_Record):
-    input_tokens: PositiveInt
+    # None with the user's own prompts. Their answers may also end before `output_tokens`.
+    input_tokens: PositiveInt | None
     output_tokens: PositiveInt
 
     def __str__(self) -> str:
+        if self.input_tokens is None:
+            return f"prompts from a file and up to {self.output_tokens} tokens out"
         return f"{self.input_tokens} tokens in and {self.output_tokens} out"
 
 
@@ -40,6 +43,21 @@ class Level(_Record):
     first_token: Latency
     between_tokens: Latency
     request: Latency
+    # A hash of the user's own prompts that this level took.
+    prompts: str | None = None
+
+
+class Speculation(_Record):
+    """As the image's manifest has it."""
+
+    method: str
+    tokens: int
+    source: str | None = None
+    commit: str | None = None
+    lacks: list[str] = []
+
+    def __str__(self) -> str:
+        return f"{self.method}{f' by {self.source}' if self.source else ''}, {self.tokens} ahead"
 
 
 class _Versioned(_Record):
@@ -54,6 +72,14 @@ class Result(_Versioned):
     measured_at: str
     shape: RequestLengths
     levels: list[Level] = Field(min_length=1)
+    adapter: str | None = None
+    speculation: Speculation | None = None
+    # What each request stated. The default is that of results that don't record it.
+    sampling: dict[str, float] = {"temperature": 0}
+
+    @property
+    def lacks(self) -> list[str]:
+        return self.speculation.lacks if self.speculation else []
 
 
 def read(path: Path) -> Result:

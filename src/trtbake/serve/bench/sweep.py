@@ -4,17 +4,20 @@ import os
 import platform
 import tempfile
 from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
 from trtbake import progress
-from trtbake.errors import Refused
-from trtbake.files import json_text, write_atomically
+from trtbake.errors import Refused, TrtbakeError
+from trtbake.files import fingerprint, json_text, write_atomically
 from trtbake.oci.reference import pinned
 from trtbake.recipe.gpu_choice import host_devices
 from trtbake.serve import server
-from trtbake.serve.bench import aiperf
-from trtbake.serve.bench.result import FORMAT_VERSION, Level, RequestLengths, Result
+from trtbake.serve.adapters import model_to_ask
+from trtbake.serve.bench import aiperf, prompts
+from trtbake.serve.bench.result import FORMAT_VERSION, Level, RequestLengths, Result, Speculation
+from trtbake.serve.client import BadAnswer, Client, NoChatTemplate
 from trtbake.serve.endpoint import Endpoint
 from trtbake.serve.launchers import Container, Subject
 from trtbake_server.host import best_first
@@ -39,9 +42,31 @@ def usual_concurrencies(max_batch_size: int) -> list[int]:
     return [*(clients for clients in powers if clients < max_batch_size), max_batch_size]
 
 
+@dataclass(frozen=True)
+class Stage:
+    """One level, before it is measured."""
+
+    clients: int
+    requests: int
+    prompts: Sequence[str] = ()
+
+    @property
+    def prompts_hash(self) -> str | None:
+        return fingerprint(self.prompts) if self.prompts else None
+
+
+def stages(concurrencies: Sequence[int], requests: int | None, prompt_file: Path | None) -> list[Stage]:
+    if requests and requests < concurrencies[-1]:
+        fix = "Raise --requests, or leave it out."
+        raise Refused(f"{requests} requests can't keep {concurrencies[-1]} clients busy", fix)
+    counts = {clients: requests or max(FEWEST_REQUESTS, REQUESTS_PER_CLIENT * clients) for clients in concurrencies}
+    texts = prompts.shared_out(prompt_file, counts) if prompt_file else {}
+    return [Stage(clients, count, texts.get(clients, ())) for clients, count in counts.items()]
+
+
 def check_fits(shape: RequestLengths, manifest: Manifest) -> None:
     # The tokenizer may put a BOS before the prompt.
-    prompt = shape.input_tokens + 1
+    prompt = (shape.input_tokens or 1) + 1
     if prompt > manifest.max_prompt_tokens or prompt + shape.output_tokens > manifest.max_seq_len:
         raise Refused(
             f"{shape} don't fit: the image takes {manifest.max_prompt_tokens} tokens in a prompt, "
@@ -70,9 +95,17 @@ def _engine(manifest: Manifest) -> str:
     return f"{manifest.toolchain} {manifest.release}, {precision}, batches of up to {manifest.max_batch_size}"
 
 
-def sweep(
-    subject: Subject, shape: RequestLengths, concurrencies: Sequence[int], requests: int | None, folder: Path
-) -> Result:
+def _has_chat_template(client: Client) -> bool:
+    try:
+        client.chat("Hi", 1)
+    except NoChatTemplate:
+        return False
+    except BadAnswer as error:
+        raise TrtbakeError(str(error), "See what `verify` says of this image.") from error
+    return True
+
+
+def sweep(subject: Subject, shape: RequestLengths, plan: Sequence[Stage], adapter: str | None, folder: Path) -> Result:
     """result.json is written after each level, so a later failure loses none."""
     manifest, python, levels = subject.manifest, aiperf.installed(), list[Level]()
     started = datetime.now(UTC).isoformat(timespec="seconds")
@@ -81,17 +114,20 @@ def sweep(
         with server.running(subject.launch(endpoint := Endpoint())) as running:
             with progress.step(f"Starting {manifest.name}"):
                 running.wait_until_ready()
-            load = aiperf.Load(endpoint.url("openai"), manifest.served_names[0], tokenizer, shape)
-            for clients in concurrencies:
-                count = requests or max(FEWEST_REQUESTS, REQUESTS_PER_CLIENT * clients)
+            chats = shape.input_tokens is None and _has_chat_template(running.client)
+            load = aiperf.Load(endpoint.url("openai"), model_to_ask(manifest, adapter), tokenizer, shape, chats)
+            for stage in plan:
+                clients, count, hashed = stage.clients, stage.requests, stage.prompts_hash
                 place = folder.absolute() / f"aiperf-{clients}"
                 with progress.step(f"Measuring {count} requests, {clients} at a time"):
                     try:
-                        report = aiperf.profile(python, load.arguments(clients, count, place), place)
+                        report = aiperf.profile(python, load.arguments(clients, count, place), place, stage.prompts)
                     finally:
                         if running.process.poll():
                             raise running.ended()
-                levels.append(aiperf.level_from(report, concurrency=clients, requests=count, shape=shape))
+                levels.append(
+                    aiperf.level_from(report, concurrency=clients, requests=count, shape=shape, prompts=hashed)
+                )
                 result = Result(
                     version=FORMAT_VERSION,
                     image=_image(subject),
@@ -101,6 +137,9 @@ def sweep(
                     measured_at=started,
                     shape=shape,
                     levels=levels,
+                    adapter=adapter,
+                    speculation=Speculation(**asdict(manifest.speculation)) if manifest.speculation else None,
+                    sampling=aiperf.SAMPLING,
                 )
                 write_atomically(folder / RESULT_FILE, json_text(result.model_dump()))
     return result

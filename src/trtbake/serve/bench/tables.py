@@ -22,8 +22,11 @@ def level_rows(result: Result) -> Rows:
     return rows
 
 
-def change_rows(changes: Sequence[Change]) -> Rows:
+def change_rows(baseline: Result, result: Result, changes: Sequence[Change]) -> Rows:
     rows: Rows = [("clients", "figure", "baseline", "now", "change", "verdict")]
+    for name in ("speculation", "adapter"):
+        if any(both := [getattr(one, name) for one in (baseline, result)]):
+            rows.append(("all", name, *(str(one or "none") for one in both), "", ""))
     for change in changes:
         values = (figure(change.before), figure(change.after), f"{change.percent:+.1f}%")
         rows.append((str(change.concurrency), change.measure, *values, "worse" if change.regressed else "ok"))
