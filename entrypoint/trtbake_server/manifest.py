@@ -56,8 +56,8 @@ class SpeculationRecord:
     # Of the draft model, if there is one.
     source: str | None = None
     commit: str | None = None
-    # What no request can have under it: any of sampling, penalties, min_tokens, logit_bias, bad_words, logprobs and
-    # guided_decoding.
+    # What no request can have under it: any of sampling, seed, penalties, min_tokens, logit_bias, bad_words, logprobs
+    # and guided_decoding.
     lacks: list[str] = field(default_factory=list)
 
 

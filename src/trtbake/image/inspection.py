@@ -37,11 +37,22 @@ def inspection(record: ImageRecord) -> dict[str, Any]:
     }
 
 
+def _at(source: str, commit: str | None) -> str:
+    return f"{source} at {commit}" if commit else source
+
+
 def rows(record: ImageRecord) -> Iterator[tuple[str, str]]:
     made, details = record.manifest, inspection(record)
     yield "image", record.reference
     yield "digest", record.digest or "none: this image is in Docker's store"
-    yield "model", made.model.source + (f" at {made.model.commit}" if made.model.commit else "")
+    yield "model", _at(made.model.source, made.model.commit)
+    if made.model.base:
+        yield "merged into", _at(made.model.base, made.model.base_commit)
+    for adapter in made.adapters:
+        yield "adapter", f"{adapter.name}: {_at(adapter.source, adapter.commit)}, rank {adapter.rank}, id {adapter.id}"
+    if guessing := made.speculation:
+        draft = f" by {_at(guessing.source, guessing.commit)}" if guessing.source else ""
+        yield "speculation", f"{guessing.method}, up to {guessing.tokens} tokens ahead{draft}"
     yield "licence", made.model.license or "not stated"
     yield "release", f"Triton {made.release}, {made.toolchain} toolchain, engine {made.engine_key[:12]}"
     yield (

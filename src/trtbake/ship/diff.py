@@ -48,10 +48,8 @@ def side_of_entry(image: NamedImage) -> Side:
     plan, target = image.plan, image.plan.target
     made = {"release": target.release, "toolchain": target.toolchain.name, "ranks": target.ranks}
     made |= asdict(plan.accepted.limits) | asdict(plan.accepted.precision)
-    made |= {
-        "adapters": map(asdict, adapter_records(plan)),
-        "speculation": (own := plan.accepted.speculation) and asdict(own),
-    }
+    made["adapters"] = map(asdict, adapter_records(plan))
+    made["speculation"] = plan.accepted.speculation and asdict(plan.accepted.speculation)
     commit = target.compiled_files[SOURCE].snapshot.commit
     outcome = _outcome(made, target.recipe.public_source, commit, target.gpu.name, __version__)
     return Side(target.recipe.name, image.tag, plan.engine_key, outcome, _inputs(provenance.definition(image)))
