@@ -25,6 +25,17 @@ class Speculation:
     def lacks(self, feature: str) -> bool:
         return bool(self.record and feature in self.record.lacks)
 
+    @property
+    def notice(self) -> str | None:
+        """For the log, since a request that states nothing can't be told that the model's defaults are left out."""
+        if not (self.record and self.record.lacks):
+            return None
+        greedy = " Every answer is greedy." * self.lacks("sampling")
+        return (
+            f"`speculation: {self.record.method}` takes away: {', '.join(self.record.lacks)}. Requests for these are "
+            f"refused, and generation_config.json's defaults for them don't apply.{greedy}"
+        )
+
     def require(self, feature: str, param: str, fix: str = "Leave it out") -> None:
         if self.record and self.lacks(feature):
             reason = f"this image has `speculation: {self.record.method}`, which takes away {FEATURES[feature]}."

@@ -16,6 +16,7 @@ from trtbake_server.chat_templates import read_json
 from trtbake_server.gateway.application import Gateway
 from trtbake_server.gateway.engine import TritonModel
 from trtbake_server.gateway.preparing import RequestPreparer
+from trtbake_server.gateway.speculation import Speculation
 from trtbake_server.gateway.vocabulary import Vocabulary
 from trtbake_server.settings import Settings
 from trtbake_server.shared_state import SharedState
@@ -41,6 +42,8 @@ async def _serve(root: Path, assignment: Assignment) -> None:
     state, vocabulary = SharedState(Path(assignment.state)), Vocabulary(root / "tokenizer")
     if vocabulary.template.defect and assignment.index == 0:
         logging.getLogger(__name__).info("%s Only /v1/completions will answer.", vocabulary.template.defect)
+    if (notice := Speculation(record.speculation).notice) and assignment.index == 0:
+        logging.getLogger(__name__).info("%s", notice)
     engine = TritonModel(settings.own_address, settings.grpc_port, token)
     preparer = RequestPreparer(record, vocabulary, engine, settings)
     gateway = Gateway(settings, preparer, state, assignment.index, token)

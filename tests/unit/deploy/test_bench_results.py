@@ -124,6 +124,12 @@ def test_an_unusable_file_of_prompts_is_refused(tmp_path, name, content, message
     assert "calibration" not in refusal.value.reason + refusal.value.fix
 
 
+def test_answers_too_short_to_time_give_no_figure():
+    report = {"request_count": {"avg": 16}, "output_sequence_length": {"min": 1, "max": 1}}
+    with pytest.raises(TrtbakeError, match="no answer had a second token"):
+        aiperf.level_from(report, concurrency=1, requests=16, shape=OWN_PROMPTS)
+
+
 def test_an_earlier_result_is_never_overwritten(project):
     assert "is not empty" in compare(project, result(), "--output", ".", expect=2).stderr
 

@@ -9,7 +9,7 @@ import pytest
 
 from lab.conversing import CITY, TEMPLATE
 from lab.tiny_model import tiny_model
-from trtbake_server.gateway.speculation import FEATURES
+from trtbake_server.gateway.speculation import FEATURES, Speculation
 from trtbake_server.gateway.token_metrics import TokenMetrics
 from trtbake_server.manifest import SpeculationRecord
 from unit.server.answers import BODIES, GPU_INPUTS, events_of, post, with_template
@@ -91,6 +91,11 @@ def test_neutral_values_pass_and_the_models_own_defaults_are_not_sent(thinker, f
         assert post(thinker, route, **fields).ok
         sent = thinker.triton.requests[-1]
         assert {name: sent[name] for name in sent.keys() - ALWAYS_SENT} == {"runtime_top_k": [1], "runtime_top_p": [1]}
+
+
+def test_the_log_tells_of_the_defaults_that_dont_apply():
+    assert Speculation(None).notice is Speculation(SpeculationRecord("ngram", 3)).notice is None
+    assert "don't apply. Every answer is greedy." in Speculation(SpeculationRecord("mtp", 3, lacks=["sampling"])).notice
 
 
 def test_only_what_is_lacking_is_refused(folder):

@@ -138,13 +138,13 @@ def level_from(
             f"If the server is overloaded, lower --concurrency.{' Take out a prompt that it refuses.' * bool(prompts)}",
         )
     lengths = report["output_sequence_length"]
-    if lengths["max"] < 2:
-        raise TrtbakeError("no answer had a second token to time", "Give prompts that get longer answers.")
     if shape.input_tokens and (lengths["min"], lengths["max"]) != (shape.output_tokens, shape.output_tokens):
         raise TrtbakeError(
             f"answers had {lengths['min']:.0f} to {lengths['max']:.0f} tokens instead of {shape.output_tokens}",
             "Leave more room under the image's `max_seq_len`: lower --input-tokens or --output-tokens.",
         )
+    if lengths["max"] < 2:
+        raise TrtbakeError("no answer had a second token to time", "Give prompts that get longer answers.")
 
     def latency(metric: str) -> Latency:
         return Latency(p50=report[metric]["p50"], p99=report[metric]["p99"])
