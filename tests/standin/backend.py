@@ -21,7 +21,7 @@ from standin_cpu import tensors
 from standin_cpu.engine import CpuGenerator
 from standin_cpu.generation import Generation
 from standin_cpu.steering import log_softmax
-from tensorrt_llm import guides
+from tensorrt_llm import guides, lookahead, lora
 from tokenizers import Tokenizer
 
 FINAL = backend.TRITONSERVER_RESPONSE_COMPLETE_FINAL
@@ -117,13 +117,22 @@ class TritonPythonModel:
         self.excludes_input = switch(parameters["exclude_input_in_output"], False)
         self.decoupled = backend.using_decoupled_model_transaction_policy(config)
         files = read_engine(folder / f"rank{tensorrt_llm.mpi_rank()}.engine")
+        self.ngram, tasks = lookahead.ngram_size(self.build, parameters), {}
+        self.takes_adapters = bool(self.build["plugin_config"]["lora_plugin"])
+        if self.takes_adapters:
+            cache = lora.PeftCache(engine, parameters, tensorrt_llm.gpu_bytes())
+            tasks = cache.prefetch(parameters.get("lora_prefetch_dir", "${lora_prefetch_dir}"))
         meet_the_other_ranks()
         if tensorrt_llm.mpi_rank():
             # Like the real one, it stays in here until rank 0 stops, and so never serves.
             meet_the_other_ranks()
             threading.Thread(target=end_triton_with_status_0, daemon=True).start()
             return
-        self.engine = CpuGenerator("engine", concurrency=min(self.build["max_batch_size"], 16), files=files)
+        self.engines, concurrency = {}, min(self.build["max_batch_size"], 16)
+        for task in (*tasks, None):
+            own = {name: io.BytesIO(file.getvalue()) for name, file in files.items()}
+            own |= {} if task is None else {"model.bin": cache.applied(own["model.bin"].getvalue(), *tasks[task])}
+            self.engines[task] = CpuGenerator("engine", concurrency=concurrency, files=own)
         self.pool = ThreadPoolExecutor(self.build["max_batch_size"])
         self.runs, self.numbers = set(), itertools.count(1)
 
@@ -174,14 +183,18 @@ class TritonPythonModel:
     def last_response(self, run):
         streaming = run.is_on("streaming")
         assert self.decoupled or not streaming, "Streaming is only supported if model is deployed using decoupled mode."
-        asked = self.generation(run.request)
+        asked, task = self.generation(run.request), self.task(run.request)
+        asked, sent, step = lookahead.honoured(asked) if self.ngram else asked, list(asked.prompt), []
 
         def is_wanted():
             return not (run.is_stopped or run.error or run.sender.is_cancelled())
 
         def on_token(token):
-            if streaming:
-                run.sender.send(self.response(run, [token]))
+            step.append(token)
+            if streaming and not lookahead.was_guessed(sent, step, self.ngram):
+                run.sender.send(self.response(run, step))
+                sent.extend(step)
+                step.clear()
             return is_wanted()
 
         def score(token, logits, changed):
@@ -191,25 +204,32 @@ class TritonPythonModel:
             rivals = numpy.sort(scaled)[::-1][: top_k or None]
             run.logprobs.append(scaled[token] - rivals[0] + log_softmax(rivals)[0])
 
-        statistics = self.use_cache(asked.prompt)
+        statistics = self.use_cache(asked.prompt, task)
         run.statistics = statistics if run.is_on("return_perf_metrics") or run.is_on(EARLY_STATISTICS) else {}
         if asked.bias is not None and len(asked.bias) != self.vocabulary:
             self.fail_all("The embedding bias shape is not as expected.")
         if not is_wanted():
             tokens = []
-        elif guide := tensors.scalar(run.request, "guided_decoding_guide"):
+        elif (guide := tensors.scalar(run.request, "guided_decoding_guide")) and not self.ngram:
             tokens = list(itertools.takewhile(on_token, self.follow(run, guide.decode(), asked.max_tokens)))
         else:
-            tokens = self.engine.generate(asked, on_token, score if run.is_on("return_log_probs") else None)
+            scores = run.is_on("return_log_probs") and not self.ngram
+            tokens = self.engines[task].generate(asked, on_token, score if scores else None)
         if streaming:
-            return self.response(run, [])
+            return self.response(run, step)
         excludes_input = tensors.scalar(run.request, "exclude_input_in_output", self.excludes_input)
         return self.response(run, tokens if excludes_input else [*asked.prompt, *tokens])
 
-    def use_cache(self, prompt):
-        """Whole blocks of earlier prompts are found again. The last token is never looked up."""
+    def task(self, request):
+        """An engine that was built without the plugin answers as the base, whatever the id."""
+        task = tensors.scalar(request, "lora_task_id") if self.takes_adapters else None
+        assert task in self.engines, f"LoRA task {task} not found in cache. Please send LoRA weights with request"
+        return task
+
+    def use_cache(self, prompt, task):
+        """Whole blocks of the same task's earlier prompts are found again. The last token is never looked up."""
         size = self.build["plugin_config"]["tokens_per_block"]
-        blocks = {hash(tuple(prompt[:end])) for end in range(size, len(prompt), size)} if self.reuses else set()
+        blocks = {hash((task, *prompt[:end])) for end in range(size, len(prompt), size)} if self.reuses else set()
         reused, new = len(blocks & self.blocks), -(-len(prompt) // size) - len(blocks & self.blocks)
         self.blocks |= blocks
         counts = {"reused": reused, "alloc_new": new, "alloc_total": new}
@@ -243,10 +263,10 @@ class TritonPythonModel:
         # The kernel takes these off after the temperature, and the CPU engine before it. Both count the prompt.
         for name in given.keys() & {"presence_penalty", "frequency_penalty"}:
             given[name] *= given.get("temperature") or 1
-        bias = tensors.array(request, "embedding_bias")
+        bias, room = tensors.array(request, "embedding_bias"), length - len(prompt) - self.build["max_draft_len"]
         return Generation(
             prompt=prompt,
-            max_tokens=min(tensors.scalar(request, "request_output_len"), length - len(prompt)),
+            max_tokens=min(tensors.scalar(request, "request_output_len"), room),
             stop_words=tensors.unpack_words(tensors.array(request, "stop_words_list")),
             bad_words=tensors.unpack_words(tensors.array(request, "bad_words_list")),
             bias=bias[0] if bias is not None and bias.size else None,

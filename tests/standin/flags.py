@@ -12,6 +12,11 @@ FAMILIES = ("llama", "qwen", "gemma", "phi", "gpt")
 TOOLS = ("trtllm-build", "quantize.py", *(f"{family}/convert_checkpoint.py" for family in FAMILIES))
 SWITCH = {"action": "store_true"}
 PLUGIN_TYPES = "auto float16 float32 bfloat16 int32"
+LORA_MODULES = """
+    attn_qkv attn_q attn_k attn_v attn_dense mlp_h_to_4h mlp_4h_to_h mlp_gate cross_attn_qkv cross_attn_q cross_attn_k
+    cross_attn_v cross_attn_dense moe_h_to_4h moe_4h_to_h moe_gate moe_router mlp_router
+"""
+SPECULATION_MODES = "draft_tokens_external lookahead_decoding medusa explicit_draft_tokens eagle"
 
 
 class CheckpointType(str, Enum):  # noqa: UP042 - a StrEnum would print its bare values in the help
@@ -65,6 +70,10 @@ def _builder(contract):
         "--gather_generation_logits": SWITCH,
         "--lora_dir": text(nargs="+"),
         "--lora_plugin": one_of(f"{PLUGIN_TYPES} disable", "disable"),
+        "--lora_target_modules": one_of(LORA_MODULES, nargs="+"),
+        "--max_lora_rank": number(64),
+        "--speculative_decoding_mode": one_of(SPECULATION_MODES),
+        "--max_draft_len": number(0),
         "--gemm_plugin": one_of(f"{PLUGIN_TYPES} fp8 nvfp4 disable"),
         "--remove_input_padding": toggle(True),
         "--reduce_fusion": toggle(False),

@@ -85,8 +85,7 @@ def _release_files(release):
 
     copies = {
         **{f"{SITE}/tensorrt_llm/{path.name}": path for path in (HERE / "doubles/tensorrt_llm").glob("*.py")},
-        f"{SITE}/tensorrt_llm/flags.py": HERE / "flags.py",
-        f"{SITE}/tensorrt_llm/guides.py": HERE / "guides.py",
+        **{f"{SITE}/tensorrt_llm/{name}.py": HERE / f"{name}.py" for name in ("flags", "guides", "lookahead", "lora")},
         f"{SITE}/standin_cpu/convert.py": assets.PACKAGE / "compiler/cpu_convert.py",
         "opt/tritonserver/backends/tensorrtllm/model.py": HERE / "backend.py",
         "opt/nvidia/nvidia_entrypoint.sh": HERE / "nvidia_entrypoint.sh",

@@ -117,7 +117,7 @@ def _postprocessing(contract):
 def _tensorrt_llm(contract):
     yield from ('backend: "${triton_backend}"', DECOUPLED, QUEUE, _instances(1))
     statistics = "return_kv_cache_reuse_stats" if contract == "25.01" else "return_perf_metrics"
-    scalars = {**_settings(contract), "end_id": "INT32", "pad_id": "INT32"}
+    scalars = {**_settings(contract), "end_id": "INT32", "pad_id": "INT32", "lora_task_id": "UINT64"}
     scalars |= dict.fromkeys(("stop", "return_log_probs", statistics), "BOOL")
     yield from _tensors(
         "input",

@@ -46,6 +46,12 @@ def sm_version():
     return 10 * _asked(cuda.cuDeviceGetAttribute, after=(75, 0)) + _asked(cuda.cuDeviceGetAttribute, after=(76, 0))
 
 
+def gpu_bytes():
+    size = ctypes.c_size_t()
+    assert cuda.cuInit(0) == 0 and cuda.cuDeviceTotalMem_v2(ctypes.byref(size), 0) == 0
+    return size.value
+
+
 def device_count():
     return 0 if cuda.cuInit(0) else _asked(cuda.cuDeviceGetCount)
 

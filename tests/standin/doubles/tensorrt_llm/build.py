@@ -10,6 +10,18 @@ from tensorrt_llm.tool import inject_fault, parse_arguments
 
 FP8_ACTIVATIONS = ("FP8", "W4A8_AWQ", "NVFP4")
 INTEGER_KERNELS = ("W8A16", "W4A16", "W4A16_AWQ", "W4A16_GPTQ", "W4A8_AWQ", "W8A8_SQ_PER_CHANNEL")
+WITHOUT_LORA = ("NVFP4", "FP8_PER_CHANNEL_PER_TOKEN")
+QKV = ("attn_q", "attn_k", "attn_v")
+
+
+def lora_config(arguments, algorithm):
+    """Without the plugin the other flags do nothing."""
+    if arguments.lora_plugin == "disable":
+        return {"lora_dir": [], "max_lora_rank": 64, "lora_target_modules": []}
+    assert (modules := arguments.lora_target_modules), "lora_target_modules is empty."
+    assert algorithm not in WITHOUT_LORA, "lora is not supported on this layer now"
+    missing = [name for name in QKV if name not in modules] if set(QKV) & set(modules) else []
+    return {"lora_dir": [], "max_lora_rank": arguments.max_lora_rank, "lora_target_modules": modules + missing}
 
 
 def main():
@@ -42,8 +54,17 @@ def main():
         ),
         "max_beam_width": arguments.max_beam_width,
         "kv_cache_type": "PAGED",
-        "plugin_config": {"use_paged_context_fmha": paged, "tokens_per_block": arguments.tokens_per_block},
+        "max_draft_len": arguments.max_draft_len,
+        "lora_config": lora_config(arguments, algorithm),
+        "plugin_config": {
+            "use_paged_context_fmha": paged,
+            "tokens_per_block": arguments.tokens_per_block,
+            "lora_plugin": None if arguments.lora_plugin == "disable" or faults.get("plain") else arguments.lora_plugin,
+        },
     }
+    if arguments.speculative_decoding_mode:
+        build["max_seq_len"] += arguments.max_draft_len
+        build["max_num_tokens"] = max(build["max_num_tokens"], build["max_batch_size"] * (arguments.max_draft_len + 1))
     model["logits_dtype"] = arguments.logits_dtype or model["logits_dtype"]
     config = {"version": __version__, "pretrained_config": model, "build_config": build}
     (output / "config.json").write_text(json.dumps(config))

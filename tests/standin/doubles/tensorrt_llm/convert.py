@@ -29,6 +29,7 @@ QFORMATS = {
     "fp8": "FP8",
     "nvfp4": "NVFP4",
 }
+SIZES = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
 PREQUANTIZED = {"awq": "W4A16_GPTQ", "gptq": "W4A16_GPTQ", "fbgemm_fp8": "FP8_PER_CHANNEL_PER_TOKEN"}
 
 
@@ -85,6 +86,9 @@ def write_checkpoint(config, model_dir, output_dir, *, dtype, tp, pp, ep=1, algo
         "dtype": dtype,
         "logits_dtype": "float32",
         "vocab_size": config.vocab_size,
+        **{name: getattr(config, name, None) for name in SIZES},
+        "num_key_value_heads": getattr(config, "num_key_value_heads", None) or config.num_attention_heads,
+        "head_size": getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads,
         "max_position_embeddings": config.max_position_embeddings,
         "rotary_base": getattr(config, "rope_theta", 10000.0),
         "rotary_scaling": None if (faults or {}).get("rope") else scaling,
