@@ -7,14 +7,17 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from lab import dimensions
+from lab.planned_adapters import plan_with, with_adapters
 from lab.planning import call_of, errors_of, flags_of, model_of, published, recipe_of
 from lab.scenarios import RECORDED
 from lab.sizing import GOALS, check_alternatives, check_goal, check_warnings
 from lab.tiny_model import CONFIG
+from standin import lookahead
 from standin.flags import options, parser
-from standin.templates import required_placeholders
+from standin.templates import required_placeholders, templates_of
 from trtbake.plan.planner import make_plans
 from trtbake.recipe.gpus import GPUS
+from trtbake.toolchains import templates
 from trtbake.toolchains.nvidia.releases import RELEASES
 from trtbake.toolchains.trtllm.methods import METHODS
 
@@ -46,6 +49,14 @@ VALUES = {
     "triton_parameters": st.just({"bls_instance_count": "4"}),
     "extra_args": choose([{"build": ["--tokens_per_block", "128"]}, {"build": ["--lora_plugin", "auto"]}]),
 }
+FEATURES = choose(
+    [
+        {"adapters": {"a": "org/a"}},
+        {"adapters": {"a": "org/a", "b": "org/b"}, "max_adapter_rank": 12, "adapter_modules": ["q_proj", "up_proj"]},
+        {"speculation": "lookahead"},
+        *({"speculation": {"method": "lookahead", "tokens": tokens}} for tokens in (1, 6, 40)),
+    ]
+)
 
 
 @st.composite
@@ -53,6 +64,9 @@ def entries(draw):
     """A few settings at a time, since nearly every entry that sets them all is refused."""
     keys = ["gpu", "triton", *draw(st.lists(choose(list(VALUES)), max_size=5))]
     return {key: draw(VALUES[key]) for key in keys}
+
+
+FEATURED = st.builds(dict.__or__, entries(), FEATURES)
 
 
 # A model's JSON files.
@@ -69,7 +83,8 @@ MODELS = choose(
 
 
 def plan(documents, entry, version="0"):
-    return make_plans(recipe_of(**entry), model_of(documents, version=version))[0]
+    model = with_adapters(model_of(documents, version=version), entry.get("adapters"), modules=["q_proj"])
+    return make_plans(recipe_of(**entry), model)[0]
 
 
 def cured(documents, entry):
@@ -79,7 +94,7 @@ def cured(documents, entry):
 
 
 @thorough
-@given(documents=MODELS, entry=entries())
+@given(documents=MODELS, entry=entries() | FEATURED)
 def test_an_accepted_plan_keeps_to_its_releases_contract(documents, entry):
     if not (made := plan(documents, cured(documents, entry))).ok:
         return
@@ -95,10 +110,37 @@ def test_an_accepted_plan_keeps_to_its_releases_contract(documents, entry):
     assert required_placeholders(contract) <= made.accepted.triton_parameters.keys()
     assert made.accepted.triton_parameters["enable_kv_cache_reuse"] == str(made.prefix_caching).lower()
     assert made.accepted.memory.kv_cache_tokens >= made.accepted.limits.max_seq_len
+    check_features(made, given, contract)
+
+
+def check_features(made, built, contract):
+    """`built` has the builder's flags."""
+    values, limits, asked = made.accepted.triton_parameters, made.accepted.limits, made.target.settings
+    used = {name for name in values if name.startswith(("lora_", "lookahead_"))}
+    assert used <= templates.placeholders(templates_of(contract)["tensorrt_llm"])
+    assert ("lora_prefetch_dir" in used) == ("--lora_plugin" in built) == bool(asked.adapters)
+    if asked.adapters:
+        assert built["--lora_plugin"] == made.accepted.precision.dtype == "float16"
+        assert 0 < float(values["lora_cache_gpu_memory_fraction"]) < 1
+    drafted = int(built.get("--max_draft_len", 0))
+    assert bool(lookahead.ngram_size({"max_draft_len": drafted}, values)) == bool(asked.speculation)
+    assert limits.max_num_tokens >= limits.max_batch_size * (drafted + 1), "the builder would raise it"
+
+
+@brief
+@given(model=choose(["Llama-3.1-8B-Instruct", "Qwen2.5-72B"]), entry=entries(), rank=st.integers(1, 64))
+def test_the_engine_key_ignores_how_many_adapters_there_are_and_what_they_hold(model, entry, rank):
+    entry = cured(documents := published(model), entry | {"adapters": {"a": "org/a"}})
+    if not (one := plan(documents, entry)).ok or not entry["adapters"]:
+        return
+    more = entry | {"adapters": dict.fromkeys("bcdefgh", "org/other")}
+    assert plan_with(documents, {"rank": rank, "version": "1"}, **more).engine_key == one.engine_key
+    for change in ({"adapters": None}, {"max_adapter_rank": 8}, {"adapter_modules": ["q_proj"]}):
+        assert not (other := plan(documents, entry | change)).ok or other.engine_key != one.engine_key
 
 
 @thorough
-@given(documents=MODELS, entry=entries())
+@given(documents=MODELS, entry=entries() | FEATURED)
 def test_every_suggested_fix_is_accepted(documents, entry):
     errors = errors_of(plan(documents, entry))
     if any(error.field == "source" for error in errors):
@@ -106,7 +148,8 @@ def test_every_suggested_fix_is_accepted(documents, entry):
     for error in errors:
         assert error.change, error
         assert plan(documents, {**entry, **error.change}).ok, error
-    check_warnings(documents, cured(documents, entry))
+    if "adapters" not in entry:
+        check_warnings(documents, cured(documents, entry))
 
 
 @brief

@@ -24,13 +24,16 @@ def built_modules(target: Target) -> list[str]:
     return [name for name in MODULES if name in (target.settings.adapter_modules or MODULES)]
 
 
-def slot_bytes(target: Target) -> int:
-    """One adapter of the highest rank, on one GPU. Tensor parallelism divides only one of each matrix's factors."""
-    shape, settings = target.shape, target.settings
+def local_width(target: Target, module: str) -> int:
+    """A module's values on one GPU, for each unit of rank. Tensor parallelism divides only one of its two factors."""
+    shape = target.shape
     queries, keys = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
     divided = {"q_proj": queries, "o_proj": queries, "k_proj": keys, "v_proj": keys}
-    per_rank = sum(
-        shape.hidden + ceil(divided.get(name, shape.intermediate) / settings.tensor_parallel)
-        for name in built_modules(target)
-    )
+    return shape.hidden + ceil(divided.get(module, shape.intermediate) / target.settings.tensor_parallel)
+
+
+def slot_bytes(target: Target) -> int:
+    """One adapter of the highest rank, on one GPU."""
+    shape, settings = target.shape, target.settings
+    per_rank = sum(local_width(target, name) for name in built_modules(target))
     return VALUE_BYTES * settings.max_adapter_rank * per_rank * ceil(shape.layers / settings.pipeline_parallel)

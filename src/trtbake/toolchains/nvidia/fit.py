@@ -46,10 +46,14 @@ def _memory_suffices(sizing: Sizing, design: EngineDesign) -> Iterator[Problem]:
         if shorter < limits.max_seq_len:
             # Where activations took all the room, the batch is to blame before the length is.
             lower.insert(0 if use.kv_cache_tokens else len(lower), {"max_seq_len": shorter})
+        adapters = f"adapters {_gib(use.adapters)}, " if use.adapters else ""
+        if use.adapters:
+            lower.append({"max_adapter_rank": max(adapter.rank for adapter in target.adapters.values())})
         yield Problem(
             "max_seq_len",
             f"the KV cache holds {use.kv_cache_tokens} tokens, and one request may need {limits.max_seq_len} "
-            f"(weights {_gib(use.weights)}, activations about {_gib(use.activations)}, of {_gib(use.capacity)})",
+            f"(weights {_gib(use.weights)}, {adapters}activations about {_gib(use.activations)}, "
+            f"of {_gib(use.capacity)})",
             "Lower the limits, or make room.",
             candidates=[*lower, *_more_room(target)],
         )
@@ -58,9 +62,10 @@ def _memory_suffices(sizing: Sizing, design: EngineDesign) -> Iterator[Problem]:
         yield Problem("max_seq_len", reason, "Lower it if the engine fails to load.", severity="warning")
 
 
-def _step_holds_the_batch(limits: Limits, *, windowed: bool) -> Iterator[Problem]:
-    if limits.max_num_tokens < limits.max_batch_size:
+def _step_holds_the_batch(limits: Limits, step_tokens: int, *, windowed: bool) -> Iterator[Problem]:
+    if limits.max_num_tokens < limits.max_batch_size * step_tokens:
         reason = f"a step of {limits.max_num_tokens} tokens can't serve {limits.max_batch_size} requests"
+        reason += f", as speculation makes each take {step_tokens}" if step_tokens > 1 else ""
     elif windowed and limits.max_num_tokens < min(WINDOW_CHUNK_TOKENS, limits.max_seq_len):
         reason = f"a model with a sliding window needs steps of {WINDOW_CHUNK_TOKENS} tokens or more"
     else:
@@ -81,5 +86,5 @@ def _prompts_reach_the_limit(design: EngineDesign) -> Iterator[Problem]:
 def problems(sizing: Sizing, design: EngineDesign, *, windowed: bool) -> Iterator[Problem]:
     """`windowed` says whether the cache is told of a sliding window."""
     yield from _memory_suffices(sizing, design)
-    yield from _step_holds_the_batch(design.limits, windowed=windowed)
+    yield from _step_holds_the_batch(design.limits, sizing.step_tokens, windowed=windowed)
     yield from _prompts_reach_the_limit(design)

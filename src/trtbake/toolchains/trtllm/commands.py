@@ -7,7 +7,7 @@ from trtbake.toolchains.design import Limits, Target
 from trtbake.toolchains.nvidia.base import CALIBRATION_DIR, flags
 from trtbake.toolchains.nvidia.releases import RELEASES
 from trtbake.toolchains.nvidia.sizing import max_prompt_tokens
-from trtbake.toolchains.trtllm import precision
+from trtbake.toolchains.trtllm import lookahead, lora, precision
 from trtbake.toolchains.trtllm.families import family_of
 
 CHECKPOINT_DIR = f"{WORK_DIR}/checkpoint"
@@ -123,4 +123,6 @@ def build_command(target: Target, limits: Limits) -> list[str]:
             # The builder lowers this to the number of GPUs that it sees.
             workers=target.ranks if target.ranks > 1 else None,
         ),
+        *lora.build_flags(target),
+        *lookahead.build_flags(target),
     ]

@@ -7,7 +7,7 @@ from math import ceil
 
 from trtbake.toolchains.design import Limits, Memory, Target
 from trtbake.toolchains.nvidia.sizing import BLOCK_TOKENS, GIB, NCCL_BYTES, Sizing, decoder_bytes
-from trtbake.toolchains.trtllm import precision
+from trtbake.toolchains.trtllm import lookahead, lora, precision
 from trtbake.toolchains.trtllm.families import family_of
 
 # The CUDA context, the kernels that are loaded, and Triton's own pool; NCCL's buffers come on top.
@@ -49,13 +49,15 @@ def step_activations(target: Target, limits: Limits) -> int:
 def estimate(target: Target, limits: Limits) -> Memory:
     shape, settings = target.shape, target.settings
     weights, engine = _weights(target)
-    activations = step_activations(target, limits) + decoder_bytes(target, limits)
+    drafted, adapters = lookahead.draft_length(target), lora.gpu_cache_bytes(target)
+    activations = step_activations(target, limits) + decoder_bytes(target, limits, 1 + drafted)
     overhead = OVERHEAD_BYTES + (NCCL_BYTES if target.ranks > 1 else 0)
-    free = max(target.gpu.usable_bytes - weights - activations - overhead, 0)
+    free = max(target.gpu.usable_bytes - weights - activations - overhead - adapters, 0)
     kv_cache = int(free * settings.kv_cache_fraction)
     value_bytes = 1 if precision.precision(target).kv_cache_dtype else 2
     per_layer = 2 * _kv_heads_per_rank(target) * shape.head_size * value_bytes
-    tokens = kv_cache // (per_layer * _layers_per_stage(target))
+    # A request also has room in the cache for its guesses.
+    tokens = max(kv_cache // (per_layer * _layers_per_stage(target)) - limits.max_batch_size * drafted, 0)
     listed = sum(target.model.snapshot.files[name].size or 0 for name in target.model.weight_files)
     source = listed or (engine if target.model.prequantized else 2 * shape.parameters)
     return Memory(
@@ -70,8 +72,12 @@ def estimate(target: Target, limits: Limits) -> Memory:
         # Converting may hold the whole source; each builder holds its weights and their serialized copy.
         build_host_memory=max(source, 2 * engine),
         build_disk=source + 2 * engine,
+        adapters=adapters,
+        adapters_host=target.ranks * lora.host_cache_bytes(target),
     )
 
 
 def sizing(target: Target) -> Sizing:
-    return Sizing(target, estimate, precision.paged_context(target), target.shape.context)
+    shape, drafted = target.shape, lookahead.draft_length(target)
+    context = min(shape.context, shape.sliding_window) if drafted and shape.sliding_window else shape.context
+    return Sizing(target, estimate, precision.paged_context(target), context, 1 + drafted)

@@ -2,6 +2,7 @@
 
 from trtbake.toolchains.design import Limits, Obstacle, Target
 from trtbake.toolchains.nvidia.rules import window_obstacle
+from trtbake.toolchains.trtllm import lookahead, lora, memory
 from trtbake.toolchains.trtllm.precision import paging_obstacle
 from trtbake_server.manifest import ROOT
 
@@ -48,6 +49,14 @@ PLANNED: dict[str, str | None] = {
 }
 
 
+def planned_for_features(target: Target) -> dict[str, str]:
+    """Like PLANNED, for those that only adapters and speculation need. Older templates lack some."""
+    return {
+        **dict.fromkeys(lora.PARAMETERS if target.settings.adapters else (), "adapters"),
+        **dict.fromkeys(lookahead.PARAMETERS if target.settings.speculation else (), "speculation"),
+    }
+
+
 def attention_windows(target: Target, limits: Limits) -> str | None:
     """An engine doesn't record the model's sliding window. The backend repeats this list over the layers."""
     window = target.shape.sliding_window
@@ -77,4 +86,6 @@ def parameters(target: Target, limits: Limits, *, paged_context: bool, logits: s
         "enable_chunked_context": str(paged_context).lower(),
         "enable_kv_cache_reuse": str(paged_context and not windows and settings.prefix_caching is not False).lower(),
     }
+    values |= lora.parameters(target, memory.estimate(target, limits)) if settings.adapters else {}
+    values |= lookahead.parameters(target) if settings.speculation else {}
     return values | ({"max_attention_window_size": windows} if windows else {})

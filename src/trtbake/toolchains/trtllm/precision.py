@@ -7,6 +7,7 @@ from trtbake.errors import Change
 from trtbake.model.model import Model
 from trtbake.toolchains.design import Obstacle, Precision, Target
 from trtbake.toolchains.nvidia.rules import head_size_obstacle
+from trtbake.toolchains.trtllm import lora
 from trtbake.toolchains.trtllm.families import family_of
 from trtbake.toolchains.trtllm.methods import METHODS, Method
 
@@ -58,7 +59,7 @@ def precision(target: Target) -> Precision:
     # Engines compute in 16 bits. bfloat16 keeps float32's range; the converters take a missing type as float16.
     own = {"bfloat16": "bfloat16", "float32": "bfloat16"}.get(target.shape.dtype or "", "float16")
     return Precision(
-        dtype=settings.dtype or own,
+        dtype=settings.dtype or (lora.DTYPE if settings.adapters else own),
         quantization=known.same_as if known else settings.quantization,
         kv_cache_dtype=settings.kv_cache_dtype or (source.kv_cache_dtype if source else None),
     )

@@ -15,6 +15,7 @@ from trtbake.toolchains.design import EngineDesign, Target
 from trtbake.toolchains.nvidia import base
 from trtbake.toolchains.nvidia.base import USE_NVIDIAS
 from trtbake.toolchains.nvidia.releases import RELEASES
+from trtbake.toolchains.trtllm.parameters import planned_for_features
 
 TEMPLATES_DIR = "/app/all_models/inflight_batcher_llm"
 MODELS = ("ensemble", "postprocessing", "preprocessing", "tensorrt_llm", "tensorrt_llm_bls")
@@ -90,6 +91,11 @@ def _check_templates(target: Target, design: EngineDesign, workspace: Workspace)
     texts = workspace.ask_once("read", [f"{TEMPLATES_DIR}/{model}/config.pbtxt" for model in MODELS])
     if missing := [model for model, text in zip(MODELS, texts, strict=True) if text is None]:
         raise Refused(f"the base image has no template for {', '.join(missing)} in {TEMPLATES_DIR}", USE_NVIDIAS)
+    known = templates.placeholders(texts[MODELS.index("tensorrt_llm")])
+    for name, key in planned_for_features(target).items():
+        if name not in known:
+            reason = f"the base image's backend has no parameter {name}, and `{key}` needs it"
+            raise Refused(reason, "Choose a newer `triton` release.")
     templates.fill_all(
         dict(zip(MODELS, texts, strict=True)),
         design.triton_parameters,

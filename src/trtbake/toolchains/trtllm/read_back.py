@@ -8,8 +8,9 @@ from trtbake.errors import TrtbakeError
 from trtbake.progress import warn
 from trtbake.toolchains.design import EngineDesign, Limits, Precision, Target
 from trtbake.toolchains.interface import Serving
+from trtbake.toolchains.nvidia.adapters import MODULES
 from trtbake.toolchains.nvidia.sizing import max_prompt_tokens
-from trtbake.toolchains.trtllm import parameters, precision
+from trtbake.toolchains.trtllm import lookahead, lora, parameters, precision
 from trtbake.toolchains.trtllm.families import family_of
 from trtbake.toolchains.trtllm.methods import METHODS
 
@@ -42,10 +43,29 @@ def check_engine(target: Target, folder: Path) -> None:
     _config(folder, "engine", target.ranks)
 
 
+def _require_features(target: Target, model: dict[str, Any], build: dict[str, Any]) -> None:
+    """No image can follow these differences. Without its plugin, the backend answers for an adapter as the base."""
+    if target.settings.adapters:
+        built = build.get("lora_config") or {}
+        if not (
+            build.get("plugin_config", {}).get("lora_plugin")
+            and model.get("dtype") == lora.DTYPE
+            and built.get("max_lora_rank") == lora.padded(target.settings.max_adapter_rank)
+            and set(built.get("lora_target_modules") or ()) == {MODULES[name] for name in lora.modules(target)}
+        ):
+            raise TrtbakeError("the engine is not built for the adapters that were asked for", ANOTHER_RELEASE)
+    if target.settings.speculation and build.get("max_draft_len") != lookahead.draft_length(target):
+        raise TrtbakeError("the engine is not built for the lookahead that was asked for", ANOTHER_RELEASE)
+
+
 def serving(target: Target, design: EngineDesign, entry: Path) -> Serving:
     """A difference is reported and then followed: it never costs the engine."""
     config = json.loads((entry / "engine" / "config.json").read_text())
     model, build = config.get("pretrained_config", {}), config.get("build_config", {})
+    _require_features(target, model, build)
+    if drafted := lookahead.draft_length(target):
+        # The builder adds room for the guesses, which no request can use.
+        build["max_seq_len"] -= drafted
 
     def built(what: str, section: dict[str, Any], asked: Any) -> Any:
         if (found := section.get(what, asked)) != asked:

@@ -19,7 +19,16 @@ from trtbake.toolchains.interface import Rule, Serving, SubstituteBase
 from trtbake.toolchains.nvidia import base, fit
 from trtbake.toolchains.nvidia.releases import BASE_LAYERS, RELEASES, driver_for
 from trtbake.toolchains.nvidia.sizing import BLOCK_TOKENS, max_prompt_tokens
-from trtbake.toolchains.trtllm import commands, memory, parameters, precision, probe, read_back
+from trtbake.toolchains.trtllm import (
+    adapter_files,
+    commands,
+    lookahead,
+    memory,
+    parameters,
+    precision,
+    probe,
+    read_back,
+)
 from trtbake.toolchains.trtllm.families import SUPPORT
 from trtbake.toolchains.trtllm.rules import problems, support
 from trtbake_server.manifest import ServerRecord
@@ -88,6 +97,7 @@ class TrtllmToolchain:
             reuse_obstacle=parameters.reuse_obstacle(target, limits),
             chunks_prompts=paged,
             block_tokens=BLOCK_TOKENS,
+            speculation=lookahead.record(target),
         )
 
     def check_design(self, target: Target, design: EngineDesign) -> Iterator[Problem]:
@@ -114,10 +124,11 @@ class TrtllmToolchain:
             base.write_calibration_text(design, workspace, least_rows=CONVERTER_ROWS if by_converter else 0)
         workspace.run(convert, check=lambda folder: read_back.check_checkpoint(target, folder))
         workspace.run(build, check=lambda folder: read_back.check_engine(target, folder))
-        _prepare_guided_decoding(workspace)
+        if not design.speculation:
+            _prepare_guided_decoding(workspace)
 
     def write_adapter(self, target: Target, design: EngineDesign, adapter: Adapter, folder: Path) -> None:
-        raise NotImplementedError
+        adapter_files.write(adapter, folder)
 
     def serving(self, target: Target, design: EngineDesign, entry: Path) -> Serving:
         return read_back.serving(target, design, entry)

@@ -18,7 +18,8 @@ def lora_config(arguments, algorithm):
     """Without the plugin the other flags do nothing."""
     if arguments.lora_plugin == "disable":
         return {"lora_dir": [], "max_lora_rank": 64, "lora_target_modules": []}
-    assert (modules := arguments.lora_target_modules), "lora_target_modules is empty."
+    modules = arguments.lora_target_modules
+    assert modules, "lora_target_modules is empty."
     assert algorithm not in WITHOUT_LORA, "lora is not supported on this layer now"
     missing = [name for name in QKV if name not in modules] if set(QKV) & set(modules) else []
     return {"lora_dir": [], "max_lora_rank": arguments.max_lora_rank, "lora_target_modules": modules + missing}
@@ -59,7 +60,7 @@ def main():
         "plugin_config": {
             "use_paged_context_fmha": paged,
             "tokens_per_block": arguments.tokens_per_block,
-            "lora_plugin": None if arguments.lora_plugin == "disable" or faults.get("plain") else arguments.lora_plugin,
+            "lora_plugin": None if arguments.lora_plugin == "disable" else arguments.lora_plugin,
         },
     }
     if arguments.speculative_decoding_mode:

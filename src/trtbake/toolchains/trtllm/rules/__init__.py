@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from trtbake.errors import Problem
 from trtbake.toolchains.design import Target
 from trtbake.toolchains.trtllm.families import SUPPORT
-from trtbake.toolchains.trtllm.rules import escape_hatches, formats, parallelism, support
+from trtbake.toolchains.trtllm.rules import adapters, escape_hatches, formats, parallelism, speculation, support
 
 
 def problems(target: Target) -> Iterator[Problem]:
@@ -13,5 +13,6 @@ def problems(target: Target) -> Iterator[Problem]:
         reason = f"no engine converter reads {architecture}"
         yield Problem("backend", reason, "Serve it through PyTorch.", candidates=[{"backend": "pytorch"}])
         return
-    for rule in (*support.RULES, *formats.RULES, *parallelism.RULES, *escape_hatches.RULES):
+    features = (*(adapters.RULES if target.settings.adapters else ()), *speculation.RULES)
+    for rule in (*support.RULES, *formats.RULES, *parallelism.RULES, *features, *escape_hatches.RULES):
         yield from rule(target)

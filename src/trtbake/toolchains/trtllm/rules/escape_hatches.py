@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from trtbake.errors import Problem
 from trtbake.toolchains.design import Target
 from trtbake.toolchains.nvidia import rules
-from trtbake.toolchains.trtllm.parameters import PLANNED
+from trtbake.toolchains.trtllm.parameters import PLANNED, planned_for_features
 
 
 def _owned_by(key: str | None, flags: str) -> dict[str, str | None]:
@@ -44,6 +44,18 @@ OWNED_FLAGS = {
         ),
     },
 }
+# The builder's flags that fail with a key of models.yaml, or undo it.
+_SPECULATING = "--speculative_decoding_mode --max_draft_len"
+CLASHING_FLAGS = {
+    "adapters": f"{_SPECULATING} --gemm_swiglu_plugin --low_latency_gemm_swiglu_plugin".split(),
+    "speculation": f"{_SPECULATING} --gather_context_logits --gather_all_token_logits --streamingllm".split(),
+}
+CLASHING_WITH_LOOKAHEAD = ("medusa_choices", "eagle_choices", "sink_token_length")
+
+
+def _clashing_key(target: Target, flag: str) -> str | None:
+    used = (key for key in CLASHING_FLAGS if getattr(target.settings, key))
+    return next((key for key in used if any(full.startswith(flag) for full in CLASHING_FLAGS[key])), None)
 
 
 def extra_args_only_add(target: Target) -> Iterator[Problem]:
@@ -54,16 +66,23 @@ def extra_args_only_add(target: Target) -> Iterator[Problem]:
             meant = flag if flag in owned else next((full for full in owned if full.startswith(flag)), None)
             if "lora" in flag or "dora" in flag:
                 reason = f"{flag} would serve the base model: an adapter applies only to requests that send it"
-                fix = "Merge the adapter with peft's `merge_and_unload()`, and name the result as `source`."
+                fix = "Name the adapter as `source`, which merges it, or serve it under `adapters`."
+                if target.settings.adapters:
+                    reason, fix = f"{flag} is set by the plan", "Remove it, and see `max_adapter_rank`."
             elif meant:
                 reason, fix = f"{meant} is set by the plan", rules.instead(owned[meant])
+            elif tool == "build" and (key := _clashing_key(target, flag)):
+                reason, fix = f"{flag} can't be combined with `{key}`", "Remove it."
             else:
                 continue
             yield Problem(f"extra_args.{tool}", reason, fix, candidates=[{"extra_args": None}])
 
 
 def triton_parameters_only_add(target: Target) -> Iterator[Problem]:
-    yield from rules.triton_parameters_only_add(target, PLANNED)
+    clashing = dict.fromkeys(CLASHING_WITH_LOOKAHEAD if target.settings.speculation else ())
+    yield from rules.triton_parameters_only_add(
+        target, {**PLANNED, **clashing, **dict.fromkeys(planned_for_features(target))}
+    )
 
 
 RULES = (extra_args_only_add, triton_parameters_only_add)

@@ -21,7 +21,13 @@ def other_quantizations(target: Target) -> list[Change]:
 
 
 def dtype_is_sixteen_bits(target: Target) -> Iterator[Problem]:
-    yield from rules.dtype_is_sixteen_bits(target, precision.precision(target).dtype)
+    used, own = precision.precision(target).dtype, target.shape.dtype
+    if target.settings.adapters and not target.settings.dtype and own in ("bfloat16", "float32"):
+        reason = f"an engine with adapters computes in {used}, which has less range than the model's own {own}"
+        fix = "Check the answers and set `dtype: float16`, or serve through PyTorch."
+        yield Problem("adapters", reason, fix, severity="warning")
+    elif not (target.settings.adapters and used == "float16"):
+        yield from rules.dtype_is_sixteen_bits(target, used)
 
 
 def source_format_is_readable(target: Target) -> Iterator[Problem]:

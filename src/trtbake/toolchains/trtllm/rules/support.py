@@ -20,6 +20,8 @@ FIRST_VERSION_FOR_ROPE: dict[str, dict[str, Version]] = {
 }
 # With Hunyuan, `dynamic` came to mean another formula, whose `alpha` no other model states.
 DYNAMIC_ROPE_ENDS = (1, 1)
+# Besides the gemma family.
+ALWAYS_TIED = ("GPT2LMHeadModel", "GPTBigCodeForCausalLM")
 
 
 def unknown_release(settings: Settings) -> Iterator[Problem]:
@@ -83,6 +85,14 @@ def model_is_read_as_written(target: Target) -> Iterator[Problem]:
         )
 
 
+def merged_head_is_read(target: Target) -> Iterator[Problem]:
+    always_tied = family_of(target.shape) == "gemma" or target.shape.architecture in ALWAYS_TIED
+    if always_tied and target.model.merged and not target.shape.tied:
+        reason = "this model's converter takes the embedding for the head, and the adapter makes them differ"
+        fix = "Train it with `ensure_weight_tying=True`, or serve it through PyTorch."
+        yield Problem("source", reason, fix, candidates=[{"backend": "pytorch"}])
+
+
 RULES = (
     release_builds_engines,
     gpu_is_supported,
@@ -91,4 +101,5 @@ RULES = (
     rope_scaling_is_implemented,
     dynamic_rope_is_in_release,
     model_is_read_as_written,
+    merged_head_is_read,
 )
