@@ -72,7 +72,6 @@ REFUSALS = {
     "lookahead in stages": (LLAMA, LOOKAHEAD | {"pipeline_parallel": 2}, "only with tensor", None),
     "lookahead with an int8 cache": (LLAMA, LOOKAHEAD | {"kv_cache_dtype": "int8"}, "FP8", {"kv_cache_dtype": None}),
     "lookahead past a window": (WINDOWED, LOOKAHEAD | {"max_seq_len": 8192}, "window", {"max_seq_len": 4096}),
-    "too many guesses": (LLAMA, {"speculation": {"method": "lookahead", "tokens": 7}}, "6 tokens at most", None),
     "a step too small for the guesses": (
         LLAMA,
         LOOKAHEAD | {"max_batch_size": 16, "max_num_tokens": 256},
@@ -161,7 +160,8 @@ def test_an_engine_without_the_plugin_is_not_served(tmp_path):
         (tmp_path / "engine/config.json").write_text(json.dumps(config))
         return plan.target.toolchain.serving(plan.target, plan.accepted, tmp_path)
 
-    assert serving(config := engine_config(plan)).triton_parameters == plan.accepted.triton_parameters
+    config = engine_config(plan)
+    assert serving(config).triton_parameters == plan.accepted.triton_parameters
     config["build_config"]["plugin_config"]["lora_plugin"] = None
     with pytest.raises(TrtbakeError, match="not built for the adapters"):
         serving(config)
@@ -203,6 +203,11 @@ def test_lookahead_is_built_for_the_sizes_that_it_is_served_with(tokens, drafted
     assert design.limits.max_batch_size == batch
     plain = plan_with(LLAMA, **vars(design.limits)).accepted.memory
     assert design.memory.activations - plain.activations == 16 * batch * drafted * 128256
+
+
+def test_more_guesses_than_a_step_should_hold_are_refused():
+    (error,) = errors_of(plan_with(LLAMA, speculation={"method": "lookahead", "tokens": 7}))
+    assert (error.field, error.fix) == ("speculation.tokens", "Set it to 6 or less.")
 
 
 def test_a_chosen_length_stays_within_the_window_under_lookahead():

@@ -27,16 +27,14 @@ def _lookahead_suits_model_and_gpu(target: Target) -> Iterator[Problem]:
         )
     else:
         return
-    candidates: list[Change] = [{"backend": "pytorch", "speculation": "ngram"}, WITHOUT]
-    yield Problem("speculation", reason, "Use `ngram` on the PyTorch backend, or do without.", candidates=candidates)
+    yield Problem("speculation", reason, "Try `ngram` with `backend: pytorch`, or do without.", candidates=[WITHOUT])
 
 
 def _lookahead_suits_settings(target: Target) -> Iterator[Problem]:
     settings, window = target.settings, target.shape.sliding_window
     if lookahead.tokens(target) > lookahead.MOST_TOKENS:
         reason = f"lookahead guesses {lookahead.MOST_TOKENS} tokens at most, as a step grows with their square"
-        fewer = {"method": "lookahead", "tokens": lookahead.MOST_TOKENS}
-        yield Problem("speculation.tokens", reason, "Lower it.", candidates=[{"speculation": fewer}])
+        yield Problem("speculation.tokens", reason, f"Set it to {lookahead.MOST_TOKENS} or less.")
     if settings.pipeline_parallel > 1:
         candidates: list[Change] = [{"pipeline_parallel": None, "tensor_parallel": target.ranks}, WITHOUT]
         reason = "NVIDIA supports lookahead only with tensor parallelism"
