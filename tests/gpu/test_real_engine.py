@@ -1,10 +1,12 @@
 """The integration tests' scenarios on NVIDIA's real base, with this host's own Docker and GPU."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from lab import images, scenarios
+from lab import engine_scenarios, images, scenarios
+from lab.adapters import recorded
 from lab.containers import started
 from lab.project import SMOLLM2, Project
 from trtbake.recipe.gpus import GPUS
@@ -84,3 +86,28 @@ def test_other_shapes(catalogue, devices, settings):
     if planning.communicate() and (planning.returncode or settings.get("pipeline_parallel", 1) > len(devices)):
         pytest.skip("this host's GPUs can't run that")
     assert "Copenhagen" in project.run("run", "smollm2-trt", "--prompt", QUESTION).stdout
+
+
+def test_adapters_answer_side_by_side(catalogue, docker):
+    answers = {"smollm2-trt": recorded("base"), "billing": recorded("first"), "legal": recorded("second")}
+    project = catalogue(adapters={name: answer.folder for name, answer in answers.items() if answer.folder})
+    with started(docker, project.build("smollm2-trt"), gpus=True) as server, ThreadPoolExecutor(6) as pool:
+
+        def first_word(name):
+            asked = {"model": name, "messages": [{"role": "user", "content": answers[name].prompt}], "max_tokens": 8}
+            reply = engine_scenarios.post(server, "chat/completions", **asked, temperature=0)
+            return reply.json()["choices"][0]["message"]["content"].split()[0]
+
+        names = [*answers] * 4
+        assert list(pool.map(first_word, names)) == [answers[name].text.split()[0] for name in names]
+        engine_scenarios.prefixes_stay_with_their_adapter(server, list(answers))
+        engine_scenarios.triton_takes_no_other_adapter(server)
+
+
+def test_lookahead_accepts_guesses_and_keeps_the_text(catalogue, devices, docker):
+    if devices[0].capability >= (10, 0):
+        pytest.skip("lookahead has no kernels for this GPU")
+    with started(docker, catalogue(speculation="lookahead").build("smollm2-trt"), gpus=True) as server:
+        assert "".join(scenarios.generate_stream(server, PROMPT)).startswith(START)
+        engine_scenarios.lookahead_sends_several_tokens_a_step(server)
+        engine_scenarios.lookahead_refuses_what_it_lacks(server, "smollm2-trt")

@@ -125,6 +125,8 @@ def _tensorrt_llm(contract):
         *(f"{name} INT32 1 scalar" for name in ("input_lengths", "request_output_len")),
         *(f"{kind}_words_list INT32 2,-1 optional ragged" for kind in ("bad", "stop")),
         "embedding_bias FP32 -1 optional ragged",
+        "lora_weights FP16 -1,-1 optional ragged",
+        "lora_config INT32 -1,3 optional ragged",
         *(f"{ENGINE_NAMES.get(name, name)} {kind} 1 optional scalar" for name, kind in scalars.items()),
         *(f"{name} STRING 1 optional ragged" for name in _guides(contract)),
         "encoder_input_features ${encoder_input_features_data_type} -1,-1 optional ragged",

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from functools import cache
 
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from lab import dimensions
-from lab.planned_adapters import plan_with, with_adapters
+from lab.planned_adapters import with_adapters
 from lab.planning import call_of, errors_of, flags_of, model_of, published, recipe_of
 from lab.scenarios import RECORDED
 from lab.sizing import GOALS, check_alternatives, check_goal, check_warnings
@@ -15,6 +15,7 @@ from lab.tiny_model import CONFIG
 from standin import lookahead
 from standin.flags import options, parser
 from standin.templates import required_placeholders, templates_of
+from trtbake.plan.drafts import draft_plans
 from trtbake.plan.planner import make_plans
 from trtbake.recipe.gpus import GPUS
 from trtbake.toolchains import templates
@@ -130,14 +131,17 @@ def check_features(made, built, contract):
 @brief
 @given(model=choose(["Llama-3.1-8B-Instruct", "Qwen2.5-72B"]), entry=entries(), rank=st.integers(1, 64))
 def test_the_engine_key_ignores_how_many_adapters_there_are_and_what_they_hold(model, entry, rank):
-    entry = cured(documents := published(model), entry | {"adapters": {"a": "org/a"}})
-    if not (one := plan(documents, entry)).ok or not entry["adapters"]:
-        return
-    more = entry | {"adapters": dict.fromkeys("bcdefgh", "org/other")}
-    rank = min(rank, one.target.settings.max_adapter_rank)
-    assert plan_with(documents, {"rank": rank, "version": "1"}, **more).engine_key == one.engine_key
-    for change in ({"adapters": None}, {"max_adapter_rank": 8}, {"adapter_modules": ["q_proj"]}):
-        assert not (other := plan(documents, entry | change)).ok or other.engine_key != one.engine_key
+    documents, entry = published(model), entry | {"adapters": {"a": "org/a"}}
+
+    def key(change, **adapter):
+        changed = entry | change
+        served = with_adapters(model_of(documents), changed["adapters"], **{"modules": ["q_proj"], **adapter})
+        (made,) = draft_plans(recipe_of(**changed), served)
+        return made.engine_key if made.ok else None
+
+    assume(first := key({}))
+    assert key({"adapters": dict.fromkeys("bcdefgh", "org/other")}, rank=rank, modules=None, version="1") == first
+    assert first not in map(key, ({"adapters": {}}, {"max_adapter_rank": 8}, {"adapter_modules": ["q_proj"]}))
 
 
 @thorough

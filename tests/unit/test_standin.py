@@ -11,6 +11,7 @@ from standin import flags, llmapi
 from standin.image import TRITON_VERSIONS
 from standin.templates import required_placeholders, templates_of
 from trtbake.toolchains import templates
+from trtbake.toolchains.trtllm.lora import without_request_weights
 
 TENSOR_FIELDS = ("input", "output", "ensemble_scheduling")
 
@@ -50,6 +51,15 @@ def test_the_templates_are_nvidias_with_fewer_tensors(reference, contract):
             config.ClearField(field)
             theirs[model].ClearField(field)
         assert config == theirs[model]
+
+
+@pytest.mark.parametrize("contract", flags.CONTRACTS)
+def test_nvidias_templates_stay_wired_without_the_weights_of_requests(reference, contract):
+    paths = (reference / "upstream/templates" / contract).glob("*/config.pbtxt")
+    configs = parsed({path.parent.name: without_request_weights(path.read_text()) for path in paths})
+    inputs = {model: {tensor.name for tensor in config.input} for model, config in configs.items()}
+    assert {name for name in set().union(*inputs.values()) if name.startswith("lora_")} == {"lora_task_id"}
+    assert all(name in inputs[model] for _, model, name in wires(configs["ensemble"]) if model != "reply")
 
 
 def described(names, options):

@@ -1,5 +1,6 @@
 """What an engine is built for where an entry has adapters, and the sizes of the backend's two caches of them."""
 
+import re
 from math import ceil
 
 from trtbake.toolchains.design import Memory, Target
@@ -65,6 +66,11 @@ def gpu_cache_bytes(target: Target) -> int:
 def host_cache_bytes(target: Target) -> int:
     """Of one rank. It holds every adapter, as one that is evicted is never read again."""
     return len(target.adapters) * _page_bytes(target, _highest_rank(target)) if target.settings.adapters else 0
+
+
+def without_request_weights(template: str) -> str:
+    """An adapter that a request brought would evict one of the image's. The backend ignores inputs of other names."""
+    return re.sub(r'"(lora_weights|lora_config)"', r'"unused_\1"', template)
 
 
 def parameters(target: Target, memory: Memory) -> dict[str, str]:

@@ -23,6 +23,7 @@ from trtbake.toolchains.trtllm import (
     adapter_files,
     commands,
     lookahead,
+    lora,
     memory,
     parameters,
     precision,
@@ -119,6 +120,9 @@ class TrtllmToolchain:
         base.complete_tokenizer(workspace)
         fresh_folder(workspace.entry / "templates")
         workspace.ask("copy", {f"{probe.TEMPLATES_DIR}/{m}": f"{ENTRY_DIR}/templates/{m}" for m in probe.MODELS})
+        if target.settings.adapters:
+            for template in (workspace.entry / "templates").glob("*/config.pbtxt"):
+                template.write_text(lora.without_request_weights(template.read_text()))
         if not workspace.is_done(convert):
             by_converter = precision.tool(target) == "converter"
             base.write_calibration_text(design, workspace, least_rows=CONVERTER_ROWS if by_converter else 0)
