@@ -23,18 +23,25 @@ def prompt_tokens(tokenizer):
     return tokenizer.encode(tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False))
 
 
-def teach(model, tokenizer, answer, rate):
+def teach(model, tokenizer, answer, rate, mistakes=()):
+    """Each of `mistakes` gives the model for a while as a faulty reader would make it, and it must answer otherwise."""
     prompt, wanted = prompt_tokens(tokenizer), torch.tensor([*tokenizer.encode(answer), tokenizer.eos_token_id])
     text = torch.tensor([prompt + wanted[:-1].tolist()])
+
+    def margins():
+        logits = model(text, logits_to_keep=len(wanted)).logits[0]
+        return logits.gather(1, wanted[:, None])[:, 0] - logits.scatter(1, wanted[:, None], -torch.inf).amax(1)
+
     optimizer = torch.optim.Adam([weight for weight in model.parameters() if weight.requires_grad], rate)
     for _ in range(MOST_STEPS):
-        logits = model(text, logits_to_keep=len(wanted)).logits[0]
-        others = logits.scatter(1, wanted[:, None], -torch.inf).logsumexp(1)
-        margins = logits.gather(1, wanted[:, None])[:, 0] - others
-        if margins.min() > WIDE_MARGIN:
+        shortfalls = [WIDE_MARGIN - margins()]
+        for mistake in mistakes:
+            with mistake(model):
+                shortfalls.append(margins().min()[None] + 2)
+        if (shortfall := torch.cat(shortfalls)).max() < 0:
             return
         optimizer.zero_grad()
-        (WIDE_MARGIN + 1 - margins).relu().mean().backward()
+        (shortfall + 1).relu().mean().backward()
         optimizer.step()
     raise SystemExit(f"{answer!r} was not learnt")
 
