@@ -41,7 +41,7 @@ def test_only_one_copy_of_the_weights_is_taken(present, weights):
         (["model.safetensors"], "there is no config.json"),
         (["hf/config.json"], "subfolder `hf`"),
         (["config.json", "model.Q4_K_M.gguf"], "GGUF"),
-        (["adapter_config.json", "adapter_model.safetensors"], r"(?s)LoRA adapter for org/base.*merge_and_unload"),
+        (["adapter_config.json", "adapter_model.bin"], "only weights are a pickle"),
         (["config.json", INDEX, SHARDS[0]], f"missing shards: {SHARDS[1]}"),
     ],
 )

@@ -11,11 +11,12 @@ from trtbake.errors import Problem, ProblemsFound, Refused, disk_full
 from trtbake.files import fresh_folder, json_text, size_text
 from trtbake.model import headers, selection
 from trtbake.model.folder import check_contents
+from trtbake.model.merge import Merge
 from trtbake.model.model import Model
 from trtbake.model.restating import restated_config
 from trtbake.model.weights import Weights
 from trtbake.plan.rules import content_problems, missing_parts
-from trtbake.progress import say, step
+from trtbake.progress import say, step, transfer
 from trtbake.toolchains.design import Target
 
 TEXT_FILES = ("*.json", "merges.txt", "*.jinja", "*/*.jinja")
@@ -62,16 +63,13 @@ def stage(target: Target, folder: Path) -> dict[str, Path]:
             say(problem)
     fresh_folder(folder)
     paths |= _without_byte_order_marks(paths, folder)
+    paths |= _merged_weights(model, paths, folder) | _licences_of_adapters(model)
     if model.weights and model.comparison:
         paths |= _mended_weights(model.weights, model.comparison.new_names, paths, folder)
-    documents = {
-        "config.json": (target.model.config, staged_config(target)),
-        "tokenizer_config.json": (target.model.tokenizer_config, staged_tokenizer_config(target)),
-    }
-    for name in paths.keys() & selection.PROCESSOR_FILES:
-        settings = selection.parse_json(name, paths[name].read_bytes())
-        documents[name] = (settings, dict(settings))
-    for name, (original, staged) in documents.items():
+    documents = {"config.json": staged_config(target), selection.TOKENIZER_CONFIG: staged_tokenizer_config(target)}
+    for name in paths.keys() & {*documents, *selection.PROCESSOR_FILES}:
+        original = selection.parse_json(name, paths[name].read_bytes())
+        staged = documents.get(name, dict(original))
         # NVIDIA's tools turn trust_remote_code on by themselves, and would follow an auto_map.
         if not target.runs_remote_code:
             staged.pop("auto_map", None)
@@ -93,23 +91,63 @@ def _without_byte_order_marks(paths: Mapping[str, Path], folder: Path) -> dict[s
     return copies
 
 
+def _require_room(folder: Path, needed: int, purpose: str) -> None:
+    if (free := shutil.disk_usage(folder).free) < needed:
+        raise disk_full(f"{folder} has {size_text(free)} free, and {purpose} needs {size_text(needed)}")
+
+
+def _write_index(weights: Weights, index: Mapping[str, str], folder: Path) -> Path:
+    path, size = folder / selection.INDEX, sum(map(weights.data_bytes, weights.files))
+    path.write_text(json.dumps({"metadata": {"total_size": size}, "weight_map": index}))
+    return path
+
+
+def _merged_weights(model: Model, paths: Mapping[str, Path], folder: Path) -> dict[str, Path]:
+    """Copies of the shards that the model's adapters change."""
+    if not ((adapter := model.merged) and (base := model.unmerged)):
+        return {}
+    # numpy is slow to import.
+    from trtbake.model.arrays import TensorFile
+    from trtbake.model.merging import write_merged
+
+    if not (base.weights and (weights := model.weights)):
+        raise Refused(f"the base {base.snapshot.source} has no weights", "Set `base_model` to a complete model.")
+    paths = {**paths, **(earlier := _merged_weights(base, paths, folder))}
+    made = (merge := Merge(adapter, base.shape)).made(base.weights)
+    folder = fresh_folder(folder / f"merged-{len(model.merges)}")
+    copies = {name: folder / name for name, tensors in weights.files.items() if tensors.keys() & made.keys()}
+    _require_room(folder, needed := sum(map(weights.data_bytes, copies)), "merging the adapter")
+    with transfer(f"Merging {adapter.snapshot.source}", needed) as advance:
+        for name, copy in copies.items():
+            copy.parent.mkdir(exist_ok=True)
+            shard = TensorFile(paths[name], base.weights.files[name])
+            write_merged(merge, made, shard, TensorFile(copy, weights.files[name]), advance)
+    return earlier | copies | ({selection.INDEX: _write_index(weights, weights.index, folder)} if weights.index else {})
+
+
+def _licences_of_adapters(model: Model) -> dict[str, Path]:
+    """Beside the base's, which still hold. A served adapter has its own in its layer."""
+    if not ((adapter := model.merged) and model.unmerged):
+        return {}
+    if not model.own_tokenizer:
+        return _licences_of_adapters(model.unmerged)
+    names = [name for name in adapter.snapshot.files if selection.matches(name, selection.LICENCE_FILES)]
+    return {f"{name}.adapter": path for name, path in adapter.paths(names).items()}
+
+
 def _mended_weights(
     weights: Weights, new_names: Mapping[str, str], paths: Mapping[str, Path], folder: Path
 ) -> dict[str, Path]:
     """Copies of the shards whose tensors get other names, and an index that is true to the shards."""
     copies = {name: folder / name for name, tensors in weights.files.items() if tensors.keys() & new_names.keys()}
-    needed = sum(paths[name].stat().st_size for name in copies)
-    if (free := shutil.disk_usage(folder).free) < needed:
-        raise disk_full(f"{folder} has {size_text(free)} free, and renaming the tensors needs {size_text(needed)}")
+    _require_room(folder, sum(paths[name].stat().st_size for name in copies), "renaming the tensors")
     for name, copy in copies.items():
         with step(f"Renaming the tensors of {name}"):
             copy.parent.mkdir(exist_ok=True)
             headers.copy_renamed(paths[name], copy, new_names)
     index = {new_names.get(name, name): file for name, file in weights.true_index.items()}
     if index != weights.index and (weights.index or len(weights.files) > 1):
-        copies[selection.INDEX] = folder / selection.INDEX
-        size = sum(tensor.bits for tensors in weights.files.values() for tensor in tensors.values()) // 8
-        copies[selection.INDEX].write_text(json.dumps({"metadata": {"total_size": size}, "weight_map": index}))
+        copies[selection.INDEX] = _write_index(weights, index, folder)
     return copies
 
 

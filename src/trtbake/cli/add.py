@@ -16,11 +16,15 @@ if TYPE_CHECKING:
 
 
 def _thinks(model: "Model") -> bool:
+    from trtbake.model.contents import in_one_folder
+    from trtbake.model.selection import matches
+    from trtbake.model.tokens import TEMPLATE_SOURCES
     from trtbake_server.chat_templates import template_sources
     from trtbake_server.gateway.parsing.dialects import dialect_of
 
-    names = [name for name in model.snapshot.files if name.startswith(("config.json", "chat_template."))]
-    templates = template_sources(model.paths(names)["config.json"].parent)
+    names = [name for name in model.file_names(with_code=False) if matches(name, TEMPLATE_SOURCES)]
+    with in_one_folder(model.paths(["config.json", *names]), model.tokenizer_config) as paths:
+        templates = template_sources(paths["config.json"].parent)
     return any(dialect_of(str(template)).thinks for template in templates.values())
 
 
@@ -70,10 +74,20 @@ def _change_that_meets(plans: Sequence["Plan"], concurrency: int | None, context
     return change
 
 
+def _as_seen_from(file: Path, source: str) -> str:
+    if not Path(source).is_dir() or Path(source).is_absolute():
+        return source
+    relative = os.path.relpath(Path(source).resolve(), file.resolve().parent)
+    return relative if relative.startswith(".") else f"./{relative}"
+
+
 def add(
     context: Context,
-    source: Annotated[str, Argument(help="A Hub id, a Hub URL or a folder.")],
+    source: Annotated[str, Argument(help="A model or a LoRA adapter: a Hub id, a Hub URL or a folder.")],
     gpu: Annotated[str | None, Option(help="The target. Default: the one in `defaults`, or this host's.")] = None,
+    base_model: Annotated[
+        str | None, Option(help="What an adapter is merged into. Default: the model that it names.")
+    ] = None,
     name: Annotated[str | None, Option(help="The entry's name. Default: the model's.")] = None,
     concurrency: Annotated[
         str | None, Option(metavar="N", help="Pick the smallest deployment that serves this many requests at once.")
@@ -94,10 +108,12 @@ def add(
     goal = _count("--concurrency", concurrency), _count("--context", tokens)
     source, revision = spellings.split_hub_url(source)
     name = name or re.sub(r"[^a-z0-9]+", "-", Path(source).resolve().name.lower()).strip("-") or "model"
-    if Path(source).is_dir() and not Path(source).is_absolute():
-        relative = os.path.relpath(Path(source).resolve(), file.resolve().parent)
-        source = relative if relative.startswith(".") else f"./{relative}"
-    settings: dict[str, object] = {"source": source, "revision": revision, "gpu": gpu and gpu.lower()}
+    settings: dict[str, object] = {"source": _as_seen_from(file, source), "revision": revision}
+    if base_model:
+        base, base_revision = spellings.split_hub_url(base_model)
+        base = _as_seen_from(file, base)
+        settings["base_model"] = {"source": base, "revision": base_revision} if base_revision else base
+    settings["gpu"] = gpu and gpu.lower()
     settings = {key: value for key, value in settings.items() if value}
 
     _, loaded = edit.with_entry(file, edit.text_of(file), name, settings)

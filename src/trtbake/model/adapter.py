@@ -1,41 +1,34 @@
-"""A LoRA adapter as PEFT saves it: which matrices of its base it changes, and by how much."""
+"""A LoRA adapter as PEFT saves it: which tensors of its base it changes, and by how much."""
 
-import math
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING
 
-from trtbake.model import fetch, headers, selection
+from trtbake.model import fetch, headers, selection, tokens
+from trtbake.model.adapter_settings import AdapterSettings, read_settings
+from trtbake.model.adapter_tensors import Parts, Replacement, read_parts
+from trtbake.model.adapter_tensors import Update as Update
 from trtbake.model.config import Config
 from trtbake.model.contents import Source
 from trtbake.model.headers import Tensor
-from trtbake.model.selection import ADAPTER_CONFIG, ADAPTER_WEIGHTS
+from trtbake.model.quoting import some_of
+from trtbake.model.selection import ADAPTER_CONFIG, ADAPTER_WEIGHTS, TOKENIZER_CONFIG
 from trtbake.model.snapshot import BadModel, Snapshot
 
-DOWN = re.compile(r"base_model\.model\.(?P<module>.+)\.lora_A\.weight")
-LAYER = re.compile(r"\.(\d{1,9})\.")
+if TYPE_CHECKING:
+    from trtbake.model.arrays import Array, TensorFile
 
-
-class Update(NamedTuple):
-    """What is added to one matrix of the base: `scale` times the product of `up` and `down`."""
-
-    module: str
-    # The names of A and B in the adapter's file.
-    down: str
-    up: str
-    rank: int
-    scale: float
-
-    @property
-    def layer(self) -> int | None:
-        return int(found[1]) if (found := LAYER.search(self.module)) else None
-
-    @property
-    def kind(self) -> str:
-        return self.module.rpartition(".")[2]
+HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
+# How a quantized copy's name ends. Its config.json tells too, but the repository may be gone.
+QUANTIZED_COPY = re.compile(
+    r"[-_.](unsloth[-_]bnb|bnb|gptq|awq|hqq|aqlm|gguf|mlx|nf4|(nv|mx)?fp[48]|int[48]|[2-8]-?bits?|w[48]a(4|8|16))"
+    r"(?![a-z0-9])[^/]*$",
+    re.IGNORECASE,
+)
+UNQUANTIZED_BASE = "Set `base_model` to the unquantized model that it was made from, and `quantization` if you want it."
 
 
 @dataclass(frozen=True)
@@ -45,50 +38,56 @@ class Adapter:
     folder: Path | None
     config: Config
     tensors: Mapping[str, Tensor]
+    tokenizer_config: Config = field(default_factory=dict)
+    chat_template: str | None = None
 
     def paths(self, names: Collection[str]) -> dict[str, Path]:
         return fetch.files(self.snapshot, self.folder, names)
 
+    @cached_property
+    def settings(self) -> AdapterSettings:
+        return read_settings(self.config)
+
     def named_base(self) -> tuple[str, str | None]:
         """Its Hub id and revision."""
-        name = self.config.get("base_model_name_or_path")
-        if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
-            raise BadModel(f"the adapter names no model of the Hub as its base, but `{name}`", "Set `base_model`.")
-        return name, self.config.get("revision")
+        fix = "Set `base_model` to the Hub id or the folder of the model that it was trained on."
+        if not (name := self.settings.base_model_name_or_path):
+            raise BadModel("the adapter does not name its base", fix)
+        if not HUB_ID.fullmatch(name):
+            raise BadModel(f"the adapter names its base by a path where it was trained, {some_of([name])}", fix)
+        if QUANTIZED_COPY.search(name):
+            raise BadModel(f"the adapter names a quantized copy as its base, {some_of([name])}", UNQUANTIZED_BASE)
+        return name, self.settings.revision or None
 
     @cached_property
-    def updates(self) -> list[Update]:
-        found = (DOWN.fullmatch(name) for name in sorted(self.tensors))
-        return [self._update(down["module"], down[0]) for down in found if down]
+    def parts(self) -> Parts:
+        return read_parts(self.tensors, self.settings)
 
-    def _update(self, module: str, down: str) -> Update:
-        rank, patterns = self.tensors[down].shape[0], self.config.get("alpha_pattern") or {}
-        own = (alpha for pattern, alpha in patterns.items() if re.match(rf"(.*\.)?({pattern})$", module))
-        alpha = next(own, self.config.get("lora_alpha", 8))
-        scale = alpha / (math.sqrt(rank) if self.config.get("use_rslora") else rank)
-        return Update(module, down, down.replace(".lora_A.", ".lora_B."), rank, scale)
+    @property
+    def updates(self) -> list[Update]:
+        return self.parts.updates
+
+    @property
+    def replacements(self) -> list[Replacement]:
+        return self.parts.replacements
 
     @property
     def rank(self) -> int:
         return max((update.rank for update in self.updates), default=0)
 
-    def factors(self, update: Update) -> tuple[Any, Any]:
-        """A and B in float32, with the scale folded into B."""
-        return self._values(update.down), self._values(update.up) * update.scale
-
     @cached_property
-    def _weights_file(self) -> Path:
-        return self.paths([ADAPTER_WEIGHTS])[ADAPTER_WEIGHTS]
+    def file(self) -> "TensorFile":
+        # numpy is slow to import, and a plan reads no values.
+        from trtbake.model.arrays import TensorFile
 
-    def _values(self, name: str) -> Any:
-        import ml_dtypes
-        import numpy
+        return TensorFile(self.paths([ADAPTER_WEIGHTS])[ADAPTER_WEIGHTS], self.tensors)
 
-        tensor, kinds = self.tensors[name], {"F32": numpy.float32, "F16": numpy.float16, "BF16": ml_dtypes.bfloat16}
-        with self._weights_file.open("rb") as file:
-            file.seek(int.from_bytes(file.read(headers.LENGTH_BYTES), "little") + tensor.data_offsets[0], 1)
-            values = numpy.fromfile(file, kinds[tensor.dtype], math.prod(tensor.shape))
-        return values.astype(numpy.float32).reshape(tensor.shape)
+    def factors(self, update: Update) -> tuple["Array", "Array"]:
+        """A and B in float32, with the scale folded into B."""
+        from trtbake.model.arrays import finite
+
+        down, up = self.file.rows(update.down), self.file.rows(update.up)
+        return finite(down, update.down), finite(up * update.scale, update.up)
 
 
 def is_adapter(snapshot: Snapshot) -> bool:
@@ -96,10 +95,19 @@ def is_adapter(snapshot: Snapshot) -> bool:
 
 
 def open_adapter(snapshot: Snapshot, folder: Path | None) -> Adapter:
-    """Its header decides what is built, so a mirror that serves no ranges is asked for the whole file."""
-    path = fetch.files(snapshot, folder, [ADAPTER_CONFIG])[ADAPTER_CONFIG]
-    config = selection.parse_json(ADAPTER_CONFIG, path.read_bytes())
+    """Whatever is wrong with it by itself is refused here."""
+    small = [name for name in snapshot.files if selection.matches(name, (ADAPTER_CONFIG, *tokens.TEMPLATE_SOURCES))]
+    paths = fetch.files(snapshot, folder, small)
+    documents = {name: selection.parse_json(name, paths[name].read_bytes()) for name in small if name.endswith(".json")}
+    settings = read_settings(config := documents[ADAPTER_CONFIG])
+    template = tokens.chat_template(paths[ADAPTER_CONFIG].parent) if len(small) > 1 else None
+    tensors = _tensors(snapshot, folder)
+    read_parts(tensors, settings)
+    return Adapter(snapshot, folder, config, tensors, documents.get(TOKENIZER_CONFIG, {}), template or None)
+
+
+def _tensors(snapshot: Snapshot, folder: Path | None) -> dict[str, Tensor]:
+    """The header decides what is built, so a mirror that serves no ranges is asked for the whole file."""
     if weights := Source(snapshot, folder, may_ask_hub=True).weights():
-        return Adapter(snapshot, folder, config, weights.files[ADAPTER_WEIGHTS])
-    path = fetch.files(snapshot, folder, [ADAPTER_WEIGHTS])[ADAPTER_WEIGHTS]
-    return Adapter(snapshot, folder, config, headers.read_tensors(ADAPTER_WEIGHTS, path))
+        return weights.files[ADAPTER_WEIGHTS]
+    return headers.read_tensors(ADAPTER_WEIGHTS, fetch.files(snapshot, folder, [ADAPTER_WEIGHTS])[ADAPTER_WEIGHTS])

@@ -1,12 +1,15 @@
 """Look into a model's weights and tokenizer, without downloading the weights."""
 
-from collections.abc import Collection, Mapping
-from contextlib import suppress
+import json
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from trtbake.cache import read_note, write_note
 from trtbake.model import fetch, headers, selection, tokens
+from trtbake.model.config import Config
 from trtbake.model.snapshot import BadModel, Snapshot
 from trtbake.model.tokens import StrayTokens
 from trtbake.model.weights import Weights
@@ -26,7 +29,7 @@ def _index_in(paths: Mapping[str, Path]) -> dict[str, str] | None:
     return selection.weight_map(selection.INDEX, path.read_bytes()) if path else None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Source:
     """Each answer is None where it would take a request that is not allowed or not served."""
 
@@ -40,18 +43,6 @@ class Source:
         if self.may_ask_hub or all(fetch.cached_path(self.snapshot, name).is_file() for name in names):
             return fetch.hub_files(self.snapshot, names)
         return None
-
-    def stray_tokens(self, rows: int) -> StrayTokens | None:
-        """Remembered, since parsing a tokenizer takes longer than all the rest of a plan."""
-        pinned = {name: file for name, file in self.snapshot.files.items() if selection.matches(name, tokens.FILES)}
-        versions = {name: self.snapshot.commit or file.digest for name, file in pinned.items()}
-        subject = ["tokens", NOTE_FORMAT, self.snapshot.source, versions, rows]
-        if all(versions.values()) and (noted := read_note(subject)):
-            return StrayTokens.model_validate(noted)
-        if not (paths := self.paths(pinned)):
-            return None
-        write_note(subject, (stray := tokens.stray_tokens(paths, rows)).model_dump())
-        return stray
 
     def weights(self) -> Weights | None:
         snapshot = self.snapshot
@@ -74,3 +65,35 @@ class Source:
             return None
         write_note(subject, (weights := Weights(files=files, index=_index_in(index))).model_dump_json())
         return weights
+
+
+@contextmanager
+def in_one_folder(paths: Mapping[str, Path], tokenizer_config: Config) -> Iterator[dict[str, Path]]:
+    """The files of a base and of an adapter side by side, with the settings that the two come to."""
+    with TemporaryDirectory() as folder:
+        links = {name: Path(folder, name) for name in paths}
+        for name, link in links.items():
+            link.parent.mkdir(exist_ok=True)
+            if name == selection.TOKENIZER_CONFIG:
+                link.write_text(json.dumps(tokenizer_config))
+            else:
+                link.symlink_to(paths[name].absolute())
+        yield links
+
+
+def stray_tokens(sources: Mapping[str, Source], tokenizer_config: Config, rows: int) -> StrayTokens | None:
+    """Given the source of each file. Remembered, since parsing a tokenizer takes longer than all the rest of a plan."""
+    snapshots = {name: source.snapshot for name, source in sources.items() if selection.matches(name, tokens.FILES)}
+    versions = {name: snapshot.commit or snapshot.files[name].digest for name, snapshot in snapshots.items()}
+    origins = [snapshot.source for snapshot in snapshots.values()]
+    subject = ["tokens", NOTE_FORMAT, origins, versions, rows, tokenizer_config.get("chat_template")]
+    if all(versions.values()) and (noted := read_note(subject)):
+        return StrayTokens.model_validate(noted)
+    paths: dict[str, Path] = {}
+    for source in dict.fromkeys(sources[name] for name in snapshots):
+        paths |= source.paths([name for name in snapshots if sources[name] is source]) or {}
+    if not paths or len(paths) < len(snapshots):
+        return None
+    with in_one_folder(paths, tokenizer_config) as links:
+        write_note(subject, (stray := tokens.stray_tokens(links, rows)).model_dump())
+    return stray

@@ -28,10 +28,13 @@ class Tensor(BaseModel):
     data_offsets: tuple[NonNegativeInt, NonNegativeInt]
 
     @property
-    def bits(self) -> int:
+    def element_bits(self) -> int:
         """Every type but BOOL has its width in its name."""
-        width = re.search(r"\d+", self.dtype)
-        return math.prod(self.shape) * (int(width[0]) if width else 8)
+        return int(width[0]) if (width := re.search(r"\d+", self.dtype)) else 8
+
+    @property
+    def bits(self) -> int:
+        return math.prod(self.shape) * self.element_bits
 
 
 class Header(NamedTuple):

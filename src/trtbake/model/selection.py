@@ -11,21 +11,11 @@ from trtbake.model.snapshot import BadModel
 # Given the names of all files and a way to read one, it gives those that are needed.
 Choose = Callable[[Collection[str], Callable[[str], bytes]], list[str]]
 
-TOKENIZER_FILES = (
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "tokenizer.model",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.json",
-    "merges.txt",
-    "*.tiktoken",
-    "chat_template.jinja",
-    "chat_template.json",
-    "additional_chat_templates/*.jinja",
-    "config.json",
-    "generation_config.json",
-)
+TOKENIZER_CONFIG = "tokenizer_config.json"
+VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "merges.txt", "*.tiktoken")
+TOKEN_SETTING_FILES = (TOKENIZER_CONFIG, "special_tokens_map.json", "added_tokens.json")
+TEMPLATE_FILES = ("chat_template.jinja", "chat_template.json", "additional_chat_templates/*.jinja")
+TOKENIZER_FILES = (*VOCABULARY_FILES, *TOKEN_SETTING_FILES, *TEMPLATE_FILES, "config.json", "generation_config.json")
 # TensorRT-LLM loads a multimodal model's AutoProcessor, even to serve only text.
 PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json")
 LICENCE_FILES = ("LICEN[CS]E*", "NOTICE*", "USE_POLICY*")
@@ -34,6 +24,7 @@ QUANTIZATION_FILES = ("hf_quant_config.json", "quantize_config.json", "quant_con
 WEIGHT_FILES = ("*.safetensors", "*.bin")
 INDEX = "model.safetensors.index.json"
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+PICKLED_ADAPTER = "adapter_model.bin"
 # In order of preference. Pickles can run code when loaded, so they come last.
 WEIGHT_SETS = (
     ("model.safetensors", INDEX, "model-*-of-*.safetensors"),
@@ -81,7 +72,8 @@ def lfs_pointers(names: Collection[str]) -> BadModel:
 def needed_files(names: Collection[str], read: Callable[[str], bytes]) -> list[str]:
     """The model's files among `names`. Weights may be absent: a plan doesn't need them."""
     has_weights = any(matches(name, patterns) for name in names for patterns in WEIGHT_SETS)
-    if ADAPTER_CONFIG in names and not has_weights:
+    has_only_adapter = "config.json" not in names and any(name.endswith(ADAPTER_WEIGHTS) for name in names)
+    if (ADAPTER_CONFIG in names or has_only_adapter) and not has_weights:
         return adapter_files(names, read)
     _refuse_other_formats(names, has_weights=has_weights)
     wanted: tuple[str, ...] = TOKENIZER_FILES + LICENCE_FILES + CODE_FILES + QUANTIZATION_FILES
@@ -92,10 +84,30 @@ def needed_files(names: Collection[str], read: Callable[[str], bytes]) -> list[s
 
 
 def adapter_files(names: Collection[str], read: Callable[[str], bytes]) -> list[str]:
-    if missing := [name for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS) if name not in names]:
-        raise BadModel(f"there is no {' and no '.join(missing)}", "Name a folder that PEFT's `save_pretrained` wrote.")
+    if ADAPTER_CONFIG not in names or ADAPTER_WEIGHTS not in names:
+        raise _no_adapter(names)
     wanted = (ADAPTER_CONFIG, ADAPTER_WEIGHTS, *TOKENIZER_FILES, *LICENCE_FILES)
     return sorted(name for name in names if matches(name, wanted) and name != "config.json")
+
+
+def _no_adapter(names: Collection[str]) -> BadModel:
+    if PICKLED_ADAPTER in names and ADAPTER_WEIGHTS not in names:
+        return BadModel(
+            f"the adapter's only weights are a pickle, {PICKLED_ADAPTER}, which can't be read without running it",
+            f"If you trust it, load it with PEFT and call `save_pretrained`, which writes {ADAPTER_WEIGHTS}.",
+        )
+    reason = f"there is no {' and no '.join(name for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS) if name not in names)}"
+    if nested := _folders_with(ADAPTER_WEIGHTS, names):
+        return BadModel(reason, f"The adapter may be in the subfolder `{nested[-1]}`: name that, or a copy of it.")
+    if ADAPTER_CONFIG not in names and "config.json" in names:
+        return BadModel(f"{reason}: this is a whole model", "Give it an entry of its own, with it as `source`.")
+    return BadModel(reason, "Name a folder that PEFT's `save_pretrained` wrote, with both files.")
+
+
+def _folders_with(file: str, names: Collection[str]) -> list[str]:
+    """Shorter names come first, so that a trainer's last checkpoint is last."""
+    folders = (name.removesuffix(f"/{file}") for name in names if name.endswith(f"/{file}"))
+    return sorted(folders, key=lambda folder: (len(folder), folder))
 
 
 def _refuse_other_formats(names: Collection[str], *, has_weights: bool) -> None:
@@ -110,7 +122,7 @@ def _refuse_other_formats(names: Collection[str], *, has_weights: bool) -> None:
             "Name a model that generates text. If this one does too, use a copy of it without modules.json.",
         )
     if "config.json" not in names:
-        nested = sorted(name.removesuffix("/config.json") for name in names if name.endswith("/config.json"))
+        nested = _folders_with("config.json", names)
         raise BadModel(
             "there is no config.json",
             f"The model may be in the subfolder `{nested[0]}`: point `source` at a copy of that."

@@ -18,6 +18,7 @@ FILES = (
     "chat_template.*",
     "generation_config.json",
 )
+TEMPLATE_SOURCES = (selection.TOKENIZER_CONFIG, *selection.TEMPLATE_FILES)
 
 
 class StrayTokens(BaseModel):
@@ -70,6 +71,20 @@ def _put_around_prompts(processor: Mapping[str, Any] | None) -> list[str]:
     return [text for step in steps for text in step.get("special_tokens") or ()]
 
 
+def _unreadable(error: Exception) -> BadModel:
+    return BadModel(f"the chat template can't be read ({error})", "Save it again, as UTF-8 text.")
+
+
+def chat_template(folder: Path) -> str:
+    """The one for a chat without tools. It is empty where there is none."""
+    from trtbake_server import chat_templates
+
+    try:
+        return str(chat_templates.template_sources(folder).get("default", ""))
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        raise _unreadable(error) from None
+
+
 def stray_tokens(paths: Mapping[str, Path], rows: int) -> StrayTokens:
     """It also refuses a file that the server could not read."""
     # Jinja is slow to import, and this answer is remembered.
@@ -92,14 +107,13 @@ def stray_tokens(paths: Mapping[str, Path], rows: int) -> StrayTokens:
         ordinary = listed if isinstance(listed, dict) else {text: number for number, (text, _) in enumerate(listed)}
         automatic = _put_around_prompts(tokenizer.post_processor)
     folder = next(iter(paths.values())).parent
-    template = defect = None
+    template, defect = chat_template(folder), None
     try:
-        template = str(chat_templates.template_sources(folder).get("default", ""))
         chat_templates.sandbox().parse(template)
     except TemplateSyntaxError as error:
         defect = f"line {error.lineno}: {error.message}"
     except (ValueError, LookupError, TypeError, RecursionError) as error:
-        raise BadModel(f"the chat template can't be read ({error})", "Save it again, as UTF-8 text.") from None
+        raise _unreadable(error) from None
     special = chat_templates.special_tokens(folder)
     if settings.add_bos_token and "bos_token" in special:
         automatic.append(special["bos_token"])

@@ -59,6 +59,9 @@ class Weights(BaseModel):
         """For an architecture whose tensors are not laid out."""
         return {layer for layer in map(decoder_layer, self.true_index) if layer is not None}
 
+    def data_bytes(self, file: str) -> int:
+        return sum(tensor.bits for tensor in self.files[file].values()) // 8
+
     def stored_bytes(self, layers: int) -> StoredBytes:
         sizes = [(name, tensor.bits // 8) for tensors in self.files.values() for name, tensor in tensors.items()]
         return StoredBytes(

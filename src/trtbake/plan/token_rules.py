@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from trtbake.errors import Problem
 from trtbake.model.model import Model
-from trtbake.plan.weight_rules import some_of
+from trtbake.model.quoting import some_of
 
 RESIZE = "or call `resize_token_embeddings(len(tokenizer))`, train the new rows and save the model again"
 # Some templates refuse a system message.

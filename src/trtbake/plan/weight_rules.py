@@ -1,12 +1,13 @@
 """The weights against config.json and the index. No setting changes the verdict."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from trtbake.errors import Problem
 from trtbake.files import size_text
 from trtbake.model.model import Model
+from trtbake.model.quoting import shape_text, some_of
 from trtbake.model.selection import INDEX
 from trtbake.model.shape import Shape
 from trtbake.model.tensors import HEAD
@@ -15,12 +16,6 @@ from trtbake.model.weights import Comparison, Mismatch, Weights
 RIGHT_CONFIG = "Use the config.json that was saved with these weights"
 SAVE_AGAIN = "Save the whole model again with `save_pretrained`, into an empty folder."
 UNWRAP = f"{RIGHT_CONFIG}. If a trainer saved them, take the model out of its wrapper first. {SAVE_AGAIN}"
-
-
-def some_of(names: Collection[str], shown: int = 3) -> str:
-    """The names come from the model's files, so they are cut short and their control characters escaped."""
-    quoted = [f"`{repr(name[:120])[1:-1]}`" for name in list(names)[:shown]]
-    return ", ".join(quoted) + (f" and {len(names) - shown:,} more" if len(names) > shown else "")
 
 
 def _error(reason: str, fix: str) -> Problem:
@@ -145,8 +140,8 @@ def _misshapen(found: Comparison) -> Iterator[Problem]:
         by_keys[min(differing, key=len) if len(mismatch.found) == len(mismatch.wanted) else ()].append(mismatch)
     for keys, (first, *others) in by_keys.items():
         wanted = [size.value for size in first.wanted]
-        reason = f"`{first.name}` has the shape {_shape_text(first.found)}, where config.json calls for "
-        reason += _shape_text(wanted) + (f" by {some_of(keys)}" if keys else "")
+        reason = f"`{first.name}` has the shape {shape_text(first.found)}, where config.json calls for "
+        reason += shape_text(wanted) + (f" by {some_of(keys)}" if keys else "")
         reason += f"; {len(others):,} more of the tensors differ so" if others else ""
         if not keys:
             yield _error(reason, f"A trainer that shards the model saves such tensors unless it gathers. {SAVE_AGAIN}")
@@ -155,10 +150,6 @@ def _misshapen(found: Comparison) -> Iterator[Problem]:
             yield _error(reason, f"{RIGHT_CONFIG}, or set `{keys[0]}` to {value}.")
         else:
             yield _error(reason, f"{RIGHT_CONFIG}.")
-
-
-def _shape_text(shape: Iterable[int]) -> str:
-    return f"[{', '.join(map(str, shape))}]"
 
 
 def _renaming(found: Comparison) -> Problem:
