@@ -9,7 +9,7 @@ from pydantic_core import ErrorDetails
 from trtbake.errors import Problem, nearest_or_all
 from trtbake.recipe import schema
 from trtbake.recipe.document import KeyPath, ParsedYaml, problem_at
-from trtbake.recipe.foreign_keys import FOREIGN_KEYS, RENAMED
+from trtbake.recipe.foreign_keys import FOREIGN_KEYS, IN_SPECULATION, RENAMED
 from trtbake.recipe.spellings import BadValue
 
 INDENT = "Indent it under `defaults` or under a model."
@@ -61,6 +61,8 @@ def _instead_of(keys: KeyPath) -> str:
         return INDENT if key == keys[-1] else f"Did you mean `{key}`? {INDENT}"
     if section is schema.Settings and key in schema.CatalogueFile.model_fields:
         return "Move it to the top level, with no indent."
+    if section is schema.Speculation:
+        return IN_SPECULATION.get(key) or nearest_or_all(key, section.model_fields)
     if section is schema.Settings:
         # A mistyped `max_num_seqs` is nearer to that than to the key of ours that it resembles.
         key = next(iter(get_close_matches(key, [*section.model_fields, *FOREIGN_KEYS], n=1, cutoff=0.9)), key)

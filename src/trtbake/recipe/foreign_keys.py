@@ -61,3 +61,8 @@ OTHERS = {
     **_none("seed", "each request gives its own `seed`"),
 }
 FOREIGN_KEYS = RENAMED | OTHERS
+IN_SPECULATION = {
+    **_all("model speculative_model speculative_model_dir", "Use `source`."),
+    **_all("num_speculative_tokens max_draft_len num_nextn_predict_layers", "Use `tokens`."),
+    "decoding_type": "Use `method`.",
+}
