@@ -6,9 +6,12 @@ import pytest
 
 from integration.server.probing import HARDENED, client_of
 from lab import images, scenarios
+from lab.adapter_requests import mixed_requests_get_their_tokens
+from lab.adapters import SERVED, recorded
 from lab.containers import started
 from lab.planning import catalogue_recipes
-from lab.project import Project
+from lab.project import SMOLLM2, Project
+from lab.pytorch_requests import speculation_keeps_the_answer_and_refuses_what_it_lacks
 
 QUESTION = "What is the capital of Denmark?"
 WEATHER = {
@@ -44,6 +47,19 @@ def test_smollm2_answers_with_no_network_and_no_compiler(build, docker, settings
     options = {"network_mode": "none", "shm_size": "2g", "env": {"FLASHINFER_DISABLE_JIT": "1"}, **HARDENED}
     with started(docker, build("smollm2-pytorch", **settings), gpus=True, wait=False, **options) as served:
         assert "Copenhagen" in scenarios.chat_from_inside(served, "smollm2-pytorch", QUESTION)
+
+
+def test_each_adapter_gives_the_tokens_that_peft_gave(build, docker):
+    image = build("smollm2-pytorch", adapters={name: str(recorded(name).folder) for name in SERVED})
+    with started(docker, image, gpus=True, shm_size="2g") as served:
+        names = {"smollm2-pytorch": "base", **{name: name for name in SERVED}}
+        mixed_requests_get_their_tokens(served.url(9000), names)
+
+
+@pytest.mark.parametrize("speculation", ["ngram", {"method": "draft", "source": SMOLLM2}], ids=["ngram", "draft"])
+def test_speculation_changes_no_greedy_answer(build, docker, speculation):
+    with started(docker, build("smollm2-pytorch", speculation=speculation), gpus=True, shm_size="2g") as served:
+        speculation_keeps_the_answer_and_refuses_what_it_lacks(served.url(9000), "smollm2-pytorch")
 
 
 @pytest.mark.parametrize("name", ["gpt-oss-20b", "qwen3-8b-fp8"])

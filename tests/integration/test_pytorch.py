@@ -149,17 +149,19 @@ def test_a_model_that_does_not_load_fails_the_build_and_keeps_its_checkpoint(pro
     ("file", "old", "new", "message"),
     [
         ("llmapi/arguments.py", "sampler_type", "sampler", "`LLM` in the base image has no argument sampler_type"),
+        ("llmapi/arguments.py", "is_public_pool", "is_shared", "Config` in the base image has no argument is_public"),
         ("_torch/models/__init__.py", "Llama", "Alpaca", "has no model for LlamaForCausalLM"),
         ("_torch/pyexecutor/py_executor.py", "PartReasoningText", "Newer", "PyTorch backend can't be imported"),
     ],
-    ids=["argument", "architecture", "executor"],
+    ids=["argument", "config", "architecture", "executor"],
 )
 def test_the_probe_refuses_a_base_before_the_download(project, docker, standin, hub, file, old, new, message):
     hub.publish("org/tiny", tiny_model(project.folder / "tiny"))
     path = f"pathlib.Path('/{SITE}/tensorrt_llm/{file}')"
     changed = f'''python3 -c "import pathlib; {path}.write_text({path}.read_text().replace('{old}', '{new}'))"'''
     base = images.derived(docker, standin("26.07"), "localhost/standin-other-llm", changed)
-    project.write({"m": {"source": "org/tiny", "backend": "pytorch", "gpu": "h100", "base_image": base}})
+    model = {"source": "org/tiny", "backend": "pytorch", "gpu": "h100", "speculation": "ngram"}
+    project.write({"m": {**model, "base_image": base}})
     assert message in project.run("build", "m", expect=2).stderr
     downloaded = {path.name for path in Path(project.environment["HF_HUB_CACHE"]).glob("*/snapshots/*/*")}
     assert "config.json" in downloaded and "model.safetensors" not in downloaded

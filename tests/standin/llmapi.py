@@ -130,11 +130,71 @@ class SamplingArguments:
     _stop_word_ids: list[list[int]] | None = field(default=None, init=False)
 
 
+@dataclass(kw_only=True)
+class LoraArguments:
+    lora_dir: list[str] = field(default_factory=list)
+    lora_ckpt_source: Literal["hf", "nemo"] = "hf"
+    max_lora_rank: int = 64
+    lora_target_modules: list[str] = field(default_factory=list)
+    trtllm_modules_to_hf_modules: dict[str, str] = field(default_factory=dict)
+    max_loras: int | None = None
+    max_cpu_loras: int | None = None
+    swap_gate_up_proj_lora_b_weight: bool = True
+
+
+@dataclass(kw_only=True)
+class PeftCacheArguments:
+    max_adapter_size: int = 64
+
+
+@dataclass(kw_only=True)
+class NGramArguments:
+    max_draft_len: int | None = None
+    max_matching_ngram_size: int = 0
+    is_keep_all: bool = True
+    is_use_oldest: bool = True
+    is_public_pool: bool = True
+
+
+@dataclass(kw_only=True)
+class DraftTargetArguments:
+    max_draft_len: int | None = None
+    speculative_model_dir: str | Path | None = None
+    max_concurrency: int | None = None
+
+
+@dataclass(kw_only=True)
+class EagleArguments(DraftTargetArguments):
+    allow_advanced_sampling: bool = False
+    eagle3_one_model: bool | None = True
+
+
+@dataclass(kw_only=True)
+class MtpArguments:
+    num_nextn_predict_layers: int = 1
+    use_relaxed_acceptance_for_thinking: bool = False
+    allow_advanced_sampling: bool = False
+
+
+def _default(one):
+    if one.default_factory is not MISSING:
+        return one.default_factory()
+    return REQUIRED if one.default is MISSING else one.default
+
+
 def _defaults(arguments):
-    return {one.name: REQUIRED if one.default is MISSING else one.default for one in fields(arguments) if one.init}
+    return {one.name: _default(one) for one in fields(arguments) if one.init}
 
 
 LLM = _defaults(LlmArguments)
 KV_CACHE_CONFIG = _defaults(KvCacheArguments)
 GENERATE_ASYNC = _defaults(GenerateArguments)
 SAMPLING_PARAMS = _defaults(SamplingArguments)
+LORA_CONFIG = _defaults(LoraArguments)
+PEFT_CACHE_CONFIG = _defaults(PeftCacheArguments)
+SPECULATIVE = {
+    "NGramDecodingConfig": _defaults(NGramArguments),
+    "DraftTargetDecodingConfig": _defaults(DraftTargetArguments),
+    "EagleDecodingConfig": _defaults(EagleArguments),
+    "MTPDecodingConfig": _defaults(MtpArguments),
+}

@@ -7,13 +7,15 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from lab.dimensions import PYTORCH_MODELS
-from lab.planning import errors_of, llm_arguments_of, plan_of, published
+from lab.planning import errors_of, llm_arguments_of, plan_of, published, with_config
+from lab.pytorch_drafts import draft_of, head_config, pytorch_plan
 from lab.sizing import GOALS, check_alternatives, check_goal, check_warnings
 from lab.tools import CHECKOUT
 from standin import llmapi
 from trtbake import assets
+from trtbake.model.shape import read_shape
 from trtbake.recipe.gpus import GPUS
-from trtbake.recipe.schema import QUANTIZATIONS
+from trtbake.recipe.schema import QUANTIZATIONS, SPECULATIONS
 from trtbake.toolchains.templates import OWN_ENSEMBLE, fill_all, parse
 from trtbake_server.models.generation import Generation
 from trtbake_server.pytorch import sampling
@@ -97,6 +99,80 @@ def test_every_listed_alternative_is_accepted(documents, entry):
 @given(documents=MODELS, entry=entries(), goal=GOALS)
 def test_a_goal_is_met_or_its_nearest_is(documents, entry, goal):
     check_goal(documents, entry, goal)
+
+
+def accepted_at_last(planning, entry):
+    """The plan, or the one that its first fix gives. None where there is no fix, or it leaves this backend."""
+    if errors := errors_of(plan := planning(entry)):
+        if not errors[0].change:
+            assert errors[0].fix
+            return None
+        plan = planning(entry | errors[0].change)
+        assert plan.ok, errors[0]
+    return plan if plan.target.toolchain.backend == "pytorch" else None
+
+
+# Those that adapters are served for, and one that they are not.
+ADAPTED = choose(["Llama-3.1-8B-Instruct", "SmolLM2-135M-Instruct", "Qwen2.5-7B-Instruct"])
+MODULES = st.lists(choose(["q_proj", "v_proj", "o_proj", "up_proj", "down_proj"]), min_size=1, unique=True)
+
+
+@settings(thorough, max_examples=60)
+@given(name=ADAPTED, entry=entries(), rank=choose([1, 12, 64, 256]), modules=st.none() | MODULES, count=choose([2, 9]))
+def test_adapters_keep_to_the_contract_and_their_number_and_content_stay_out_of_the_key(
+    name, entry, rank, modules, count
+):
+    def planning(entry, count=1, **adapter):
+        adapters = {f"a{number}": f"org/a{number}" for number in range(count)}
+        adapter = {"rank": 1, "modules": (modules or ["q_proj"])[:1], **adapter}
+        return pytorch_plan(published(name), adapter=adapter, **entry | {"adapters": adapters})
+
+    entry |= {"max_adapter_rank": rank, "adapter_modules": modules}
+    if not (plan := accepted_at_last(planning, entry)):
+        return
+    arguments, stated = llm_arguments_of(plan), plan.target.settings
+    assert arguments.keys() <= llmapi.LLM.keys() and arguments["cuda_graph_config"] is None
+    assert arguments["lora_config"].keys() <= llmapi.LORA_CONFIG.keys()
+    assert arguments["peft_cache_config"].keys() <= llmapi.PEFT_CACHE_CONFIG.keys()
+    built = arguments["lora_config"]["trtllm_modules_to_hf_modules"]
+    assert [*built] == arguments["lora_config"]["lora_target_modules"]
+    assert {*(stated.adapter_modules or ())} <= {*built.values()}
+    assert arguments["lora_config"]["max_lora_rank"] >= stated.max_adapter_rank
+    entry |= next((error.change for error in errors_of(planning(entry))), {})
+    others = planning(entry, count, rank=stated.max_adapter_rank, version="1")
+    assert (others.engine_key, others.accepted.limits) == (plan.engine_key, plan.accepted.limits)
+    assert llm_arguments_of(others)["lora_config"]["max_cpu_loras"] >= count
+
+
+@settings(thorough, max_examples=120)
+@given(documents=MODELS, entry=entries(), method=choose(SPECULATIONS), tokens=choose([None, 1, 7, 40]))
+def test_speculation_keeps_to_the_contract_and_has_room_for_its_guesses(documents, entry, method, tokens):
+    documents, config = with_config(documents, num_nextn_predict_layers=1), documents["config.json"]
+    drafts = {"draft": config, "eagle3": head_config(read_shape(config))}
+    draft = draft_of(drafts[method]) if method in drafts else None
+    entry["speculation"] = {"method": method, "tokens": tokens, "source": draft and "org/draft"}
+    plan = accepted_at_last(lambda entry: pytorch_plan(documents, draft, **entry), entry)
+    if not plan or not (record := plan.accepted.speculation):
+        return
+    arguments, limits = llm_arguments_of(plan), plan.accepted.limits
+    assert arguments.keys() <= llmapi.LLM.keys()
+    config = dict(arguments["speculative_config"])
+    assert llmapi.SPECULATIVE[config.pop("class")].keys() >= config.keys()
+    assert config.get("max_draft_len", config.get("num_nextn_predict_layers")) == record.tokens
+    assert ("speculative_model_dir" in config) == bool(draft) and not config.get("is_public_pool")
+    assert arguments["sampler_type"] != "TRTLLMSampler" and arguments["pipeline_parallel_size"] == 1
+    assert {"penalties", "seed", "bad_words"} <= {*record.lacks}
+    assert limits.max_num_tokens >= limits.max_batch_size * (1 + record.tokens)
+    assert plan.accepted.memory.kv_cache_tokens >= limits.max_seq_len
+
+
+def test_the_stand_ins_configs_are_the_contracts(reference):
+    theirs = json.loads((reference / "upstream/contracts/llmapi.json").read_text())["versions"]["1.2.1"]
+    # The contract lists only the usual fields. This one is in lora_helper.py, and the probe asks for it.
+    lora = {name: value for name, value in llmapi.LORA_CONFIG.items() if name != "swap_gate_up_proj_lora_b_weight"}
+    listed = {"LoraConfig": theirs["LoraConfig"], **theirs["speculative"]}
+    defaults = {name: {field: row["default"] for field, row in rows.items()} for name, rows in listed.items()}
+    assert defaults == {"LoraConfig": lora, **llmapi.SPECULATIVE}
 
 
 WORDS = st.lists(st.lists(st.integers(0, 9), min_size=1, max_size=3), max_size=3)

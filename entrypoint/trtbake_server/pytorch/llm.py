@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import aclosing, contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -63,7 +64,12 @@ class Llm:
             capability=visible_devices()[0].capability,
         )
         with _as_if_not_isolated():
-            self.runner = Runner({**complete, "stream_interval": int(parameters["stream_interval"])}, _end_server)
+            self.runner = Runner(
+                {**complete, "stream_interval": int(parameters["stream_interval"])},
+                _end_server,
+                adapters=Path(parameters["adapters_dir"]),
+                lacks=json.loads(parameters["speculation_lacks"]),
+            )
         # For each request that waits or runs: itself, and its sender.
         self.unfinished: dict[asyncio.Task[Any], tuple[Any, Any]] = {}
         self.loop = asyncio.new_event_loop()

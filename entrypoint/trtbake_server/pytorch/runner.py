@@ -2,16 +2,20 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from tensorrt_llm import LLM, SamplingParams
-from tensorrt_llm.executor import RequestError
+from tensorrt_llm.executor import LoRARequest, RequestError
 from tensorrt_llm.sampling_params import GuidedDecodingParams
 
 from trtbake_server.models.generation import Generation
-from trtbake_server.pytorch.sampling import GUIDES, sampling_arguments, unwatched_stop_words
+from trtbake_server.pytorch.adapters import folder_of
+from trtbake_server.pytorch.arguments import CLASS
+from trtbake_server.pytorch.sampling import GUIDES, lacked_features, sampling_arguments, unwatched_stop_words
 
 WATCH_SECONDS = 0.25
 # For how long a sound engine may give no token, and the prompt tokens that add a second to that.
@@ -38,10 +42,30 @@ class Piece:
     is_last: bool
 
 
+def _with_configs(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Given a mapping, `LLM` would take it for the first method whose class has those fields."""
+    made = dict(arguments)
+    if speculation := dict(made.get("speculative_config", {})):
+        config_class = getattr(import_module("tensorrt_llm.llmapi"), speculation.pop(CLASS))
+        made["speculative_config"] = config_class(**speculation)
+    if "lora_config" in made:
+        made["lora_config"] = import_module("tensorrt_llm.lora_helper").LoraConfig(**made["lora_config"])
+    return made
+
+
 class Runner:
-    def __init__(self, arguments: Mapping[str, Any], on_failure: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        arguments: Mapping[str, Any],
+        on_failure: Callable[[str], None],
+        *,
+        adapters: Path,
+        lacks: Collection[str],
+    ) -> None:
         """After a failure `LLM` serves nothing more, so `on_failure` should end the process."""
-        self._llm, self._on_failure, self._closing = LLM(**arguments), on_failure, threading.Event()
+        self._llm, self._on_failure, self._closing = LLM(**_with_configs(arguments)), on_failure, threading.Event()
+        # Without that config `LLM` would answer an adapter's request as the model itself.
+        self._adapters, self._lacks = adapters if "lora_config" in arguments else None, lacks
         # The responses so far, and the tokens in the prompts of all unfinished requests.
         self._responses = self._prompt_tokens = 0
         self._trial: asyncio.Task[None] | None = None
@@ -71,6 +95,8 @@ class Runner:
 
     def _parameters(self, request: Request) -> Any:
         asked = request.generation
+        if lacked := lacked_features(asked, self._lacks, with_scores=request.with_scores):
+            raise ValueError(f"this image was built with `speculation`, under which it has no {', '.join(lacked)}")
         arguments = sampling_arguments(asked, with_scores=request.with_scores)
         if request.guide:
             kind, text = request.guide
@@ -84,13 +110,18 @@ class Runner:
         parameters._bad_word_ids = longer
         return parameters
 
+    def _adapter(self, number: int) -> Any:
+        """The id is part of each cached block's key, so no prefix is shared with the model or another adapter."""
+        return LoRARequest(str(number), number, str(folder_of(self._adapters, number))) if number else None
+
     async def generate(self, request: Request) -> AsyncGenerator[Piece, None]:
         """A request that can't be served raises ValueError. Closing this ends the generation."""
         asked = request.generation
         parameters, stop_words = self._parameters(request), unwatched_stop_words(asked)
+        adapter = self._adapter(asked.adapter)
         try:
             # Its result can be awaited only if this is called in the running loop.
-            result = self._llm.generate_async(list(asked.prompt), parameters, streaming=True)
+            result = self._llm.generate_async(list(asked.prompt), parameters, lora_request=adapter, streaming=True)
         except RequestError as error:
             raise ValueError(str(error)) from None
         self._prompt_tokens += len(asked.prompt)
@@ -147,15 +178,17 @@ def _new_piece(result: Any, sent: int, request: Request, stop_words: Sequence[li
     # The list holds the whole answer so far.
     tokens = output.token_ids
     end = len(tokens)
-    if stop_words and (stopped := _end_of_stop_word(tokens, sent, stop_words)):
-        end, is_last = stopped, True
-    elif is_last and end > sent and tokens[-1] == request.generation.end_id:
+    # A step of several tokens may pass any of these.
+    if end > (most := request.generation.max_tokens):
+        end, is_last = most, True
+    if request.generation.end_id in (new := tokens[sent:end]):
         # NVIDIA's Triton model keeps the end token to itself.
-        end -= 1
+        end, is_last = sent + new.index(request.generation.end_id), True
+    if stop_words and (stopped := _end_of_stop_word(tokens, range(sent + 1, end + 1), stop_words)):
+        end, is_last = stopped, True
     logprobs = [output.logprobs[at][tokens[at]].logprob for at in range(sent, end)] if request.with_scores else []
     return Piece(tokens[sent:end], logprobs, getattr(result, "cached_tokens", 0), is_last)
 
 
-def _end_of_stop_word(tokens: list[int], start: int, words: Sequence[list[int]]) -> int | None:
-    ends = range(start + 1, len(tokens) + 1)
+def _end_of_stop_word(tokens: list[int], ends: range, words: Sequence[list[int]]) -> int | None:
     return next((end for end in ends for word in words if tokens[max(end - len(word), 0) : end] == word), None)

@@ -1,6 +1,6 @@
 """A generation as the arguments of TensorRT-LLM's `SamplingParams`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from trtbake_server.models.generation import Generation
@@ -44,6 +44,20 @@ def sampling_arguments(asked: Generation, *, with_scores: bool) -> dict[str, Any
     # The sampler refuses a top_p of 0, which to NVIDIA's Triton model means that there is none.
     sampled = {"temperature": asked.temperature, "top_k": asked.top_k, "top_p": asked.top_p or 1.0}
     return arguments | sampled | {"seed": asked.seed}
+
+
+def lacked_features(asked: Generation, lacks: Collection[str], *, with_scores: bool) -> list[str]:
+    """Those that the request uses, by their names in the manifest's record of the speculation."""
+    uses = {
+        "sampling": not asked.is_greedy,
+        "penalties": asked.repetition_penalty != 1 or asked.presence_penalty or asked.frequency_penalty,
+        "seed": asked.seed is not None and not asked.is_greedy,
+        "min_tokens": asked.min_tokens > 0 and asked.end_id >= 0,
+        "logit_bias": asked.bias is not None,
+        "bad_words": asked.bad_words,
+        "logprobs": with_scores,
+    }
+    return [name for name in lacks if uses[name]]
 
 
 def unwatched_stop_words(asked: Generation) -> list[list[int]]:

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 WEIGHT_SUFFIXES = (".safetensors", ".bin", ".index.json")
+# The folder of the model that guesses for this one. It is never quantized.
+DRAFT = "draft"
 # As in ModelOpt's own examples.
 CALIBRATION_TOKENS = 512
 
@@ -20,6 +22,7 @@ def main(words: Sequence[str]) -> None:
     parser.add_argument("--vocab_size", type=int, required=True)
     parser.add_argument("--modelopt_config", help="a name in modelopt.torch.quantization")
     parser.add_argument("--calib_dataset", type=Path)
+    parser.add_argument("--draft_positions", type=int, help="the least that the draft's config.json is to state")
     arguments = parser.parse_args(words)
     source, output = arguments.model_dir, arguments.output_dir
     if arguments.modelopt_config:
@@ -28,10 +31,13 @@ def main(words: Sequence[str]) -> None:
     # ModelOpt exports no tokenizer, and a multimodal model's processor looks for that beside the weights.
     for path in sorted(filter(Path.is_file, source.rglob("*"))):
         target = output / path.relative_to(source)
-        if not target.exists() and not (arguments.modelopt_config and path.name.endswith(WEIGHT_SUFFIXES)):
-            target.parent.mkdir(exist_ok=True)
+        is_replaced = arguments.modelopt_config and path.parent == source and path.name.endswith(WEIGHT_SUFFIXES)
+        if not target.exists() and not is_replaced:
+            target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, target)
     _complete_config(output / "config.json", arguments.dtype, arguments.vocab_size)
+    if (draft := output / DRAFT / "config.json").exists():
+        _complete_config(draft, arguments.dtype, arguments.vocab_size, arguments.draft_positions)
 
 
 def _quantize(source: Path, output: Path, dtype: str, config_name: str, texts: Sequence[str]) -> None:
@@ -59,7 +65,7 @@ def _quantize(source: Path, output: Path, dtype: str, config_name: str, texts: S
         export_hf_checkpoint(model, export_dir=output)
 
 
-def _complete_config(path: Path, dtype: str, vocabulary: int) -> None:
+def _complete_config(path: Path, dtype: str, vocabulary: int, positions: int | None = None) -> None:
     """The backend computes in the file's type, whatever `LLM` is told. The gateway needs the vocabulary's size."""
     config = json.loads(path.read_bytes())
     text_model = config.get("text_config") or config
@@ -67,4 +73,7 @@ def _complete_config(path: Path, dtype: str, vocabulary: int) -> None:
         section.pop("dtype", None)
         section["torch_dtype"] = dtype
     text_model["vocab_size"] = vocabulary
+    if positions:
+        # A head states the length that it was trained at, and its table of rotations would end there.
+        config["max_position_embeddings"] = max(config["max_position_embeddings"], positions)
     path.write_text(json.dumps(config, indent=2))

@@ -31,6 +31,9 @@ def main(words: Sequence[str]) -> int:
     parser.add_argument("--max_prompt_tokens", type=int, required=True)
     parser.add_argument("--vocab_size", type=int, required=True)
     parser.add_argument("--cache_fraction", type=float, required=True)
+    parser.add_argument("--adapted_layers", type=int)
+    parser.add_argument("--adapted_matrices", type=json.loads, default={}, help="their rows and columns, as JSON")
+    parser.add_argument("--lacks", type=json.loads, default=[], help="what speculation takes away, as JSON")
     arguments = parser.parse_args(words)
     job, kept = json.dumps(vars(arguments), default=lambda path: str(path.absolute())), arguments.output_dir.absolute()
     environment = {**os.environ, **FOR_SPAWNING, "PYTHONPATH": os.pathsep.join([sys.path[0], os.environ["PYTHONPATH"]])}

@@ -6,12 +6,13 @@ from typing import Any
 from trtbake.compiler.executor import ENTRY_DIR, MODEL_DIR, Step
 from trtbake.compiler.workspace import PROGRAM
 from trtbake.toolchains.design import Limits, Obstacle, Target
+from trtbake.toolchains.nvidia.adapters import GPU_SLOTS
 from trtbake.toolchains.nvidia.base import CALIBRATION_DIR, flags
 from trtbake.toolchains.nvidia.rules import head_size_obstacle, window_obstacle
 from trtbake.toolchains.nvidia.sizing import max_prompt_tokens
-from trtbake.toolchains.pytorch import formats, memory
+from trtbake.toolchains.pytorch import adapters, formats, memory, speculation
 from trtbake.toolchains.pytorch.families import SUPPORT
-from trtbake_server.manifest import ROOT
+from trtbake_server.manifest import ADAPTERS, ROOT
 from trtbake_server.pytorch.arguments import BY_SM
 from trtbake_server.pytorch.kernels import KERNELS
 
@@ -23,6 +24,8 @@ ADJUSTABLE = {"stream_interval": "1"}
 # What the plan sets, with the key of models.yaml that decides it where there is one.
 PLANNED: dict[str, str | None] = {
     **dict.fromkeys(("engine_dir", "tokenizer_dir", "llm_arguments", "max_prompt_tokens", "vocabulary_size")),
+    "adapters_dir": "adapters",
+    "speculation_lacks": "speculation",
     "triton_max_batch_size": "max_batch_size",
     "decoupled_mode": "streaming",
     "kv_cache_free_gpu_mem_fraction": "kv_cache_fraction",
@@ -45,10 +48,14 @@ def reuse_obstacle(target: Target, limits: Limits) -> Obstacle | None:
     return head_size_obstacle(target) or (window_obstacle(min(windows)) if windows else None)
 
 
-def planned_arguments(target: Target, limits: Limits, *, may_reuse: bool = True) -> dict[str, Any]:
-    """Every limit is passed, as the defaults are far too large. The image adds its paths and the cache's share."""
+def planned_arguments(target: Target, limits: Limits, *, serving: bool = False) -> dict[str, Any]:
+    """Every limit is passed, as the defaults are far too large. The image adds its paths and the cache's share.
+
+    Only those for `serving` follow `prefix_caching` and the number of adapters, which stay out of the engine key.
+    """
     settings, shape, support = target.settings, target.shape, SUPPORT[target.shape.architecture]
     windows, chunked = memory.attention_windows(target, limits), memory.sizing(target).chunks_prompts
+    may_reuse = not serving or settings.prefix_caching is not False
     cache = {
         "enable_block_reuse": may_reuse and not reuse_obstacle(target, limits),
         "dtype": settings.kv_cache_dtype,
@@ -74,7 +81,11 @@ def planned_arguments(target: Target, limits: Limits, *, may_reuse: bool = True)
     }
     # By default only a batch of up to 32, of 64 or of 128 requests has a graph. None turns them off.
     graphs = {"enable_padding": True, "max_batch_size": limits.max_batch_size}
-    return _stated(arguments) | {"cuda_graph_config": graphs if support.has_cuda_graphs else None}
+    if settings.adapters:
+        arguments |= adapters.arguments(target, host_slots=adapters.host_slots(target) if serving else GPU_SLOTS)
+    # A graph would replay the step without the adapters.
+    has_graphs = support.has_cuda_graphs and not settings.adapters
+    return _stated(arguments) | speculation.arguments(target) | {"cuda_graph_config": graphs if has_graphs else None}
 
 
 def _stated(values: dict[str, Any]) -> dict[str, Any]:
@@ -85,8 +96,8 @@ def prompt_limit(target: Target, limits: Limits) -> int:
     return max_prompt_tokens(limits, chunked=memory.sizing(target).chunks_prompts)
 
 
-def _arguments_text(target: Target, limits: Limits, *, may_reuse: bool) -> str:
-    return json.dumps(planned_arguments(target, limits, may_reuse=may_reuse), separators=(",", ":"))
+def _text(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))
 
 
 def steps(target: Target, limits: Limits) -> tuple[Step, ...]:
@@ -98,6 +109,7 @@ def steps(target: Target, limits: Limits) -> tuple[Step, ...]:
         vocab_size=vocabulary,
         modelopt_config=made and made.modelopt_config,
         calib_dataset=made and CALIBRATION_DIR,
+        draft_positions=target.shape.positions if speculation.method_of(target) == "eagle3" else None,
     )
     checkpoint = Step("quantize" if made else "copy", (*PROGRAM, "checkpoint", *writing), CHECKPOINT_DIR)
     if not target.settings.warm_up:
@@ -106,10 +118,12 @@ def steps(target: Target, limits: Limits) -> tuple[Step, ...]:
         model_dir=CHECKPOINT_DIR,
         tokenizer_dir=f"{ENTRY_DIR}/tokenizer",
         output_dir=KERNELS_DIR,
-        # Whatever `prefix_caching` says, so that it stays out of the engine key.
-        arguments=_arguments_text(target, limits, may_reuse=True),
+        arguments=_text(planned_arguments(target, limits)),
         max_prompt_tokens=prompt_limit(target, limits),
         vocab_size=vocabulary,
+        adapted_layers=target.shape.layers if target.settings.adapters else None,
+        adapted_matrices=_text(adapters.matrices(target)) if target.settings.adapters else None,
+        lacks=_text(lacks) if (lacks := speculation.lacks(target)) else None,
     )
     return checkpoint, Step(WARM_UP, (*PROGRAM, WARM_UP, *warming), KERNELS_DIR, writes_weights=False)
 
@@ -121,7 +135,9 @@ def parameters(target: Target, limits: Limits) -> dict[str, str]:
         **settings.triton_parameters,
         "engine_dir": f"{ROOT}/engine",
         "tokenizer_dir": f"{ROOT}/tokenizer",
-        "llm_arguments": _arguments_text(target, limits, may_reuse=settings.prefix_caching is not False),
+        "llm_arguments": _text(planned_arguments(target, limits, serving=True)),
+        "adapters_dir": f"{ROOT}/{ADAPTERS}",
+        "speculation_lacks": _text(speculation.lacks(target)),
         "max_prompt_tokens": str(prompt_limit(target, limits)),
         "vocabulary_size": str(target.shape.vocabulary),
         "triton_max_batch_size": str(limits.max_batch_size),

@@ -1,11 +1,17 @@
 """What the PyTorch backend of TensorRT-LLM 1.2 offers for each architecture, by its support tables and its source."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trtbake.model.shape import Shape
 
 ROPE_SCALINGS = (None, "linear", "llama3", "yarn", "longrope", "mrope")
 FP8, NVFP4, AWQ = "fp8", "nvfp4", "int4_awq"
+# The matrices that one kernel adapts together, by PEFT's names.
+_ATTENTION, _MLP = (("q_proj", "k_proj", "v_proj"), ("o_proj",)), (("gate_proj", "up_proj"), ("down_proj",))
+_FUSED = (("qkv_proj",), ("o_proj",), ("gate_up_proj",), ("down_proj",))
+# These need only a cache that can drop the guesses which were wrong.
+_GUESSING = ("ngram", "draft")
+_EAGLE3 = (*_GUESSING, "eagle3")
 
 
 @dataclass(frozen=True)
@@ -19,36 +25,41 @@ class Support:
     has_cuda_graphs: bool = True
     # Where its code allows only some values of `tensor_parallel`.
     tensor_sizes: tuple[int, ...] | None = None
+    # Those that its code hands an adapter to. Elsewhere the adapter is dropped without a word, or fails the batch.
+    adapter_groups: tuple[tuple[str, ...], ...] = ()
+    speculations: tuple[str, ...] = _GUESSING
 
 
 _DENSE, _MIXTURE = Support((FP8, NVFP4, AWQ)), Support((FP8, NVFP4))
 # Its graphs expect positions in three dimensions, which a prompt of token ids doesn't get.
-_QWEN3_VL = Support(has_pipeline_parallelism=False, has_cuda_graphs=False)
+_QWEN3_VL = Support(has_pipeline_parallelism=False, has_cuda_graphs=False, speculations=())
 
 SUPPORT = {
-    "LlamaForCausalLM": _DENSE,
-    "MistralForCausalLM": Support((FP8, AWQ)),
+    "LlamaForCausalLM": replace(_DENSE, adapter_groups=_ATTENTION + _MLP, speculations=_EAGLE3),
+    "MistralForCausalLM": Support((FP8, AWQ), adapter_groups=_ATTENTION),
     "MixtralForCausalLM": _MIXTURE,
     "Qwen2ForCausalLM": _DENSE,
-    "Qwen3ForCausalLM": _DENSE,
-    "Qwen3MoeForCausalLM": _MIXTURE,
-    "Gemma3ForCausalLM": Support((FP8, AWQ)),
+    "Qwen3ForCausalLM": replace(_DENSE, speculations=_EAGLE3),
+    "Qwen3MoeForCausalLM": replace(_MIXTURE, speculations=_EAGLE3),
+    "Gemma3ForCausalLM": Support((FP8, AWQ), adapter_groups=_ATTENTION + _MLP),
     "Exaone4ForCausalLM": Support((FP8, AWQ)),
-    "Phi3ForCausalLM": Support(),
+    "Phi3ForCausalLM": Support(adapter_groups=_FUSED),
     "NemotronForCausalLM": Support(),
     "SeedOssForCausalLM": Support(),
     "HunYuanDenseV1ForCausalLM": Support(),
     "HunYuanMoEV1ForCausalLM": Support(),
-    "Glm4MoeForCausalLM": Support(),
-    "DeepseekV3ForCausalLM": Support(),
-    "DeepseekV32ForCausalLM": Support(),
-    "GptOssForCausalLM": Support(has_pipeline_parallelism=False, applies_windows=True),
-    # Models with a recurrent state fail to load with reuse.
-    "Qwen3NextForCausalLM": Support(reuses_cache=False),
-    "NemotronHForCausalLM": Support(reuses_cache=False, tensor_sizes=(1, 2, 4, 8)),
-    "Llama4ForConditionalGeneration": Support(reuses_cache=False),
-    "Gemma3ForConditionalGeneration": Support(has_pipeline_parallelism=False, reuses_cache=False),
-    "Mistral3ForConditionalGeneration": Support(has_pipeline_parallelism=False),
+    "Glm4MoeForCausalLM": Support(speculations=(*_GUESSING, "mtp")),
+    "DeepseekV3ForCausalLM": Support(speculations=("mtp",)),
+    "DeepseekV32ForCausalLM": Support(speculations=("mtp",)),
+    "GptOssForCausalLM": Support(
+        has_pipeline_parallelism=False, applies_windows=True, adapter_groups=_ATTENTION, speculations=_EAGLE3
+    ),
+    # Models with a recurrent state fail to load with reuse, and can't take a wrong guess back.
+    "Qwen3NextForCausalLM": Support(reuses_cache=False, speculations=()),
+    "NemotronHForCausalLM": Support(reuses_cache=False, tensor_sizes=(1, 2, 4, 8), speculations=()),
+    "Llama4ForConditionalGeneration": Support(reuses_cache=False, speculations=()),
+    "Gemma3ForConditionalGeneration": Support(has_pipeline_parallelism=False, reuses_cache=False, speculations=()),
+    "Mistral3ForConditionalGeneration": Support(has_pipeline_parallelism=False, speculations=()),
     "Qwen3VLForConditionalGeneration": _QWEN3_VL,
     "Qwen3VLMoeForConditionalGeneration": _QWEN3_VL,
 }

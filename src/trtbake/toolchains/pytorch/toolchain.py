@@ -21,7 +21,7 @@ from trtbake.toolchains.interface import Rule, Serving, SubstituteBase
 from trtbake.toolchains.nvidia import base, fit
 from trtbake.toolchains.nvidia.releases import BASE_LAYERS, RELEASES, driver_for
 from trtbake.toolchains.nvidia.sizing import BLOCK_TOKENS
-from trtbake.toolchains.pytorch import commands, formats, memory, probe, releases, rules
+from trtbake.toolchains.pytorch import adapters, commands, formats, memory, probe, releases, rules, speculation
 from trtbake.toolchains.pytorch.families import SUPPORT, implements_rope
 from trtbake.toolchains.templates import OWN_ENSEMBLE
 from trtbake_server.manifest import ServerRecord
@@ -84,7 +84,8 @@ class PytorchToolchain:
         return memory.sizing(target).choose_limits()
 
     def design(self, target: Target, limits: Limits) -> EngineDesign:
-        stored = target.model.stored_bytes
+        parts = filter(None, (target, speculation.draft_target(target)))
+        largest = max((stored.largest_tensor for part in parts if (stored := part.model.stored_bytes)), default=0)
         return EngineDesign(
             precision=formats.precision(target),
             limits=limits,
@@ -96,16 +97,18 @@ class PytorchToolchain:
             triton_parameters=commands.parameters(target, limits),
             evidence=releases.EVIDENCE,
             calibration=self.calibration(target),
-            shards=Shards(tuple(memory.checkpoint_files(target)), stored.largest_tensor if stored else 0),
+            shards=Shards(tuple(memory.checkpoint_files(target)), largest),
             runs_on=tuple(sorted({*formats.capable_sms(target), target.gpu.sm})),
             reuse_obstacle=commands.reuse_obstacle(target, limits),
             chunks_prompts=memory.sizing(target).chunks_prompts,
             block_tokens=BLOCK_TOKENS,
+            speculation=speculation.record(target),
         )
 
     def check_design(self, target: Target, design: EngineDesign) -> Iterator[Problem]:
         windowed = bool(memory.attention_windows(target, design.limits))
         yield from fit.problems(memory.sizing(target), design, windowed=windowed)
+        yield from rules.of_design(target, design)
         if (needed := design.memory.quantizing_gpu_memory or 0) > target.ranks * target.gpu.usable_bytes:
             yield Problem(
                 "quantization",
@@ -145,7 +148,7 @@ class PytorchToolchain:
             warn(f"the warm-up's kernels can't be kept, so each start compiles them: {note.read_text()}")
 
     def write_adapter(self, target: Target, design: EngineDesign, adapter: Adapter, folder: Path) -> None:
-        raise NotImplementedError
+        adapters.write(target, adapter, folder)
 
     def serving(self, target: Target, design: EngineDesign, entry: Path) -> Serving:
         warmed_up = "not kept" if (entry / KERNELS / NOT_KEPT).exists() else "done"

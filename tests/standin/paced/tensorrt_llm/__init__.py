@@ -48,7 +48,7 @@ class LLM:
         self._new, self._loop = deque(), None
         threading.Thread(target=self._step_for_ever, daemon=True).start()
 
-    def generate_async(self, prompt, parameters, streaming):
+    def generate_async(self, prompt, parameters, lora_request, streaming):
         self._loop = asyncio.get_running_loop()
         (result := RequestOutput(parameters.max_tokens)).step()
         self._new.append(result)

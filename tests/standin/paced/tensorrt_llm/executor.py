@@ -1,2 +1,5 @@
+LoRARequest = None
+
+
 class RequestError(RuntimeError):
     pass

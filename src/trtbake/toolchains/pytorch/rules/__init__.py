@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from trtbake.errors import Problem
-from trtbake.toolchains.design import Target
+from trtbake.toolchains.design import EngineDesign, Target
 from trtbake.toolchains.pytorch.families import SUPPORT
-from trtbake.toolchains.pytorch.rules import formats, parallelism, support
+from trtbake.toolchains.pytorch.rules import adapters, formats, parallelism, speculation, support
 
 
 def problems(target: Target) -> Iterator[Problem]:
@@ -13,5 +13,10 @@ def problems(target: Target) -> Iterator[Problem]:
         reason = f"the PyTorch backend has no {architecture}"
         yield Problem("backend", reason, "Serve it as an engine.", candidates=[{"backend": "tensorrt"}])
         return
-    for rule in (*support.RULES, *formats.RULES, *parallelism.RULES):
+    for rule in (*support.RULES, *formats.RULES, *parallelism.RULES, adapters.problems, speculation.problems):
         yield from rule(target)
+
+
+def of_design(target: Target, design: EngineDesign) -> Iterator[Problem]:
+    yield from speculation.within_the_window(target, design.limits)
+    yield from adapters.loaded_copies_fit(target, design.memory)

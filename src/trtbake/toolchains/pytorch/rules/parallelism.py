@@ -13,7 +13,7 @@ from trtbake.toolchains.pytorch.rules.formats import other_quantizations
 ALL_SIZES = range(1, MOST_GPUS + 1)
 
 
-def _tensor_sizes(target: Target) -> list[int]:
+def tensor_sizes(target: Target) -> list[int]:
     shape = target.shape
 
     def divides(ranks: int) -> bool:
@@ -26,7 +26,7 @@ def _tensor_sizes(target: Target) -> list[int]:
 
 
 def _other_tensor_sizes(target: Target) -> list[Change]:
-    return nearest("tensor_parallel", target.settings.tensor_parallel, _tensor_sizes(target))
+    return nearest("tensor_parallel", target.settings.tensor_parallel, tensor_sizes(target))
 
 
 def one_machine(target: Target) -> Iterator[Problem]:
@@ -35,7 +35,7 @@ def one_machine(target: Target) -> Iterator[Problem]:
 
 def layers_divide_over_ranks(target: Target) -> Iterator[Problem]:
     shape, ranks = target.shape, target.settings.tensor_parallel
-    if ranks not in (sizes := _tensor_sizes(target)) and ranks <= MOST_GPUS:
+    if ranks not in (sizes := tensor_sizes(target)) and ranks <= MOST_GPUS:
         reason = f"the heads and widths of this {shape.architecture} allow tensor parallel {either(sizes)}, not {ranks}"
         yield Problem("tensor_parallel", reason, "Choose another size.", candidates=_other_tensor_sizes(target))
 
@@ -60,7 +60,7 @@ def experts_divide_over_ranks(target: Target) -> Iterator[Problem]:
 
 def slices_hold_whole_groups(target: Target) -> Iterator[Problem]:
     shape, ranks = target.shape, target.settings.tensor_parallel
-    if not (weights := formats.format_of(target)) or ranks not in _tensor_sizes(target):
+    if not (weights := formats.format_of(target)) or ranks not in tensor_sizes(target):
         return
     # A model with latent attention chooses a split for its other matrices by itself.
     widths = {"expert": (shape.intermediate, max(ranks // target.settings.expert_parallel, 1))} if shape.experts else {}

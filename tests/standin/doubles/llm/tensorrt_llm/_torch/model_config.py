@@ -86,7 +86,8 @@ class ModelConfig:
 
     def _check(self, args):
         architecture, sm, cache = self.stated["architectures"][0], sm_version(), args.kv_cache_config
-        if architecture not in MODEL_CLASS_MAPPING:
+        # The name of an EAGLE3 head's architecture is passed over.
+        if architecture not in MODEL_CLASS_MAPPING and "draft_vocab_size" not in self.stated:
             raise ValueError(f"Unknown architecture for AutoModelForCausalLM: {architecture}")
         if self.algorithm and sm not in FORMATS[self.algorithm]:
             raise RuntimeError(f"no {self.algorithm} kernel for SM {sm}")

@@ -20,10 +20,13 @@ SCALES = ("weight_scale", "weight_scale_inv", "input_scale", "k_scale", "v_scale
 class Counter:
     """For the models that the CPU engine lacks. Their answer counts up through the first token ids."""
 
+    def __init__(self, first):
+        self._first = first
+
     def generate(self, asked, on_token, watcher):
         for step in range(asked.max_tokens):
             time.sleep(0.005)
-            if not on_token(65 + step % 26):
+            if not on_token(self._first + step % 26):
                 return
 
 
@@ -35,7 +38,7 @@ def weight_files(folder):
     return [path for path in paths if "consolidated" not in path.name] or paths
 
 
-def _tensors_in(path):
+def tensors_in(path):
     """The numpy side of safetensors knows no FP8."""
     with path.open("rb") as file:
         header = json.loads(file.read(size := int.from_bytes(file.read(8), "little")))
@@ -54,20 +57,23 @@ def _scaled(weight, scale):
     return weight * blocks.repeat(128, 0).repeat(128, 1)[: len(weight), : weight.shape[1]]
 
 
-def _read(config):
-    tensors = {name: tensor for path in weight_files(config.folder) for name, tensor in _tensors_in(path)}
+def _read(config, updates):
+    tensors = {name: tensor for path in weight_files(config.folder) for name, tensor in tensors_in(path)}
     for name in [name for name in tensors if name.endswith(SCALES)]:
         scale, (module, _, kind) = tensors.pop(name), name.rpartition(".")
         # Where the format went unrecognised, the weights are cast as they are and the text is noise.
         if config.algorithm and kind.startswith("weight"):
             tensors[f"{module}.weight"] = _scaled(tensors[f"{module}.weight"], scale)
+    for name, (down, up) in updates.items():
+        tensors[name] += up @ down
     return as_llama(tensors)
 
 
-def load_engine(config, concurrency):
+def load_engine(config, concurrency, updates=None):
+    """`updates` has an adapter's two factors for each matrix that it changes."""
     if config.stated["model_type"] not in GENERATING_TYPES or not (config.algorithm or "FP8").startswith("FP8"):
-        return Counter()
-    convert.read_tensors = lambda folder: _read(config)
+        return Counter(first=97 if updates else 65)
+    convert.read_tensors = lambda folder: _read(config, updates or {})
     # The real loader writes no copy of the weights, so this one must take up no scratch space.
     with tempfile.TemporaryDirectory() as folder, os.fdopen(ctypes.CDLL(None).memfd_create(b"engine", 0)) as memory:
         Path(folder, "model.bin").symlink_to(f"/proc/self/fd/{memory.fileno()}")

@@ -74,10 +74,10 @@ class GenerationExecutorProxy:
             self.shutdown()
             raise error
 
-    def generate_async(self, prompt, params, streaming, cache_salt):
+    def generate_async(self, prompt, params, streaming, cache_salt, lora_request):
         assert isinstance(prompt[0], int)
         self._handle_background_error()
-        request = GenerationRequest(next(self._numbers), prompt, params, streaming, cache_salt)
+        request = GenerationRequest(next(self._numbers), prompt, params, streaming, cache_salt, lora_request)
         result = self._results[request.id] = RequestOutput(request, self, self._tokenizer)
         self._send(request)
         return result

@@ -1,11 +1,23 @@
 """A request on its way to rank 0, and the checks that it meets there."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy
 
 INTEGERS = ("max_tokens", "min_tokens", "end_id", "top_k", "seed", "no_repeat_ngram_size")
 NOT_NEGATIVE = ("min_tokens", "seed", "length_penalty", "no_repeat_ngram_size", "min_p")
+
+
+@dataclass(slots=True)
+class LoRARequest:
+    lora_name: str
+    lora_int_id: int
+    lora_path: str = ""
+
+    def __post_init__(self):
+        if not (self.lora_path and Path(self.lora_path).exists()):
+            raise ValueError(f"lora_path ({self.lora_path}) does not exist.")
 
 
 @dataclass
@@ -15,6 +27,7 @@ class GenerationRequest:
     params: object
     streaming: bool
     cache_salt: str | None
+    lora_request: LoRARequest | None
     max_tokens: int = 0
 
     def admit(self, max_seq_len):

@@ -2,7 +2,10 @@ from importlib import import_module
 
 MODULES = {
     "llmapi.llm": ("LLM", "RequestOutput", "RequestError"),
-    "llmapi.llm_args": ("CudaGraphConfig", "KvCacheConfig", "MoeConfig", "SchedulerConfig", "TorchLlmArgs"),
+    "llmapi.llm_args": (
+        *("CudaGraphConfig", "KvCacheConfig", "MoeConfig", "SchedulerConfig", "TorchLlmArgs"),
+        *("NGramDecodingConfig", "DraftTargetDecodingConfig", "EagleDecodingConfig", "MTPDecodingConfig"),
+    ),
     "sampling_params": ("GuidedDecodingParams", "SamplingParams"),
 }
 

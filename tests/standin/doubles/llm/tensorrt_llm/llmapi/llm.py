@@ -32,7 +32,7 @@ class LLM:
         sm_version()
         self.args = args = TorchLlmArgs(model=model, **{"backend": "pytorch", **arguments})
         args.max_batch_size = args.max_batch_size or 2048
-        _refuse_unplayed(lora=args.lora_config, speculation=args.speculative_config, backend=args.backend != "pytorch")
+        _refuse_unplayed(both=args.lora_config and args.speculative_config, backend=args.backend != "pytorch")
         _refuse_unplayed(several_mpirun_ranks=mpi_size() > 1)
         os.environ.update(args.env_overrides or {})
         world_size = args.tensor_parallel_size * args.pipeline_parallel_size * args.context_parallel_size
@@ -53,13 +53,13 @@ class LLM:
         if not self._check_health():
             raise RuntimeError("LLM is shutting down")
         params = self._prepare(asked.sampling_params)
-        _refuse_unplayed(lora=asked.lora_request, adapters=asked.prompt_adapter_request, n=params.best_of > 1)
+        _refuse_unplayed(adapters=asked.prompt_adapter_request, n=params.best_of > 1)
         _refuse_unplayed(beams=params.use_beam_search, prompt_logprobs=params.prompt_logprobs)
         prompt, most = self._token_ids(asked.inputs, params), self.args.max_num_tokens
         if not self.args.enable_chunked_prefill and most and len(prompt) > most:
             # By 1.3 this is a RequestError.
             raise ValueError(f"The prompt length ({len(prompt)}) should not exceed max_num_tokens ({most})")
-        return self._executor.generate_async(prompt, params, asked.streaming, asked.cache_salt)
+        return self._executor.generate_async(prompt, params, asked.streaming, asked.cache_salt, asked.lora_request)
 
     def generate(self, inputs, sampling_params=None, use_tqdm=True):
         if not isinstance(inputs, list) or isinstance(inputs[0], int):

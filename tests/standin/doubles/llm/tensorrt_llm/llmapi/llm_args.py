@@ -4,7 +4,9 @@ from dataclasses import MISSING, fields
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, create_model, model_validator
+from tensorrt_llm.llmapi import arguments
 from tensorrt_llm.llmapi.arguments import KvCacheArguments, LlmArguments
+from tensorrt_llm.lora_helper import LoraConfig
 
 
 class StrictBaseModel(BaseModel):
@@ -46,6 +48,13 @@ KvCacheConfig = _model(
     free_gpu_memory_fraction=(float, Field(KvCacheArguments.free_gpu_memory_fraction, ge=0, le=1)),
     max_gpu_total_bytes=(NonNegativeInt, 0),
 )
+PeftCacheConfig = _model("PeftCacheConfig", arguments.PeftCacheArguments)
+NGramDecodingConfig = _model("NGramDecodingConfig", arguments.NGramArguments)
+DraftTargetDecodingConfig = _model("DraftTargetDecodingConfig", arguments.DraftTargetArguments)
+EagleDecodingConfig = _model("EagleDecodingConfig", arguments.EagleArguments)
+MTPDecodingConfig = _model("MTPDecodingConfig", arguments.MtpArguments)
+# A mapping becomes the first of these that has its fields.
+Speculative = DraftTargetDecodingConfig | EagleDecodingConfig | MTPDecodingConfig | NGramDecodingConfig | None
 TorchLlmArgs = _model(
     "TorchLlmArgs",
     LlmArguments,
@@ -53,5 +62,8 @@ TorchLlmArgs = _model(
     cuda_graph_config=(CudaGraphConfig | None, Field(default_factory=CudaGraphConfig)),
     moe_config=(MoeConfig, Field(default_factory=MoeConfig)),
     scheduler_config=(SchedulerConfig, Field(default_factory=SchedulerConfig)),
+    lora_config=(LoraConfig | None, None),
+    peft_cache_config=(PeftCacheConfig | None, None),
+    speculative_config=(Speculative, None),
     stream_interval=(PositiveInt, 1),
 )

@@ -10,10 +10,12 @@ from operator import eq
 
 from openai.types.responses.response_content_part_added_event import PartReasoningText  # noqa: F401 - as upstream
 from tensorrt_llm import guides
-from tensorrt_llm._torch.pyexecutor.sampler import TorchSampler, TRTLLMSampler
+from tensorrt_llm._torch.pyexecutor.sampler import MTPSampler, TorchSampler, TRTLLMSampler
+from tensorrt_llm._torch.speculative import ANY, drafter_for
 from tensorrt_llm._torch.weights import load_engine
 from tensorrt_llm.executor.result import Logprob, Response
 from tensorrt_llm.llmapi.arguments import FAULT_SEEDS
+from tensorrt_llm.lora_manager import LoraManager
 
 
 @dataclass(eq=False)
@@ -24,6 +26,15 @@ class Run:
     logprobs: list = field(default_factory=list)
     sent: int = 0
     cached_tokens: int = 0
+    # The id of its adapter.
+    task: int | None = None
+    # Those that the step under way has yet to check.
+    guesses: list = field(default_factory=list)
+    steps: int = 0
+
+    @property
+    def cache_key(self):
+        return self.request.cache_salt, self.task
 
 
 def _common_length(ours, theirs):
@@ -34,13 +45,20 @@ class PyExecutor:
     def __init__(self, args, config, tokenizer, *, send, need_kernel, crash):
         self._args, self._config, self._send, self._need_kernel, self._crash = args, config, send, need_kernel, crash
         self._tokenizer, self._slots = tokenizer, args.max_batch_size * args.pipeline_parallel_size
+        self._drafter = drafter_for(args, config)
         self._sampler = TRTLLMSampler() if args.sampler_type == "TRTLLMSampler" else TorchSampler()
-        self._engine = load_engine(config, concurrency=min(self._slots, 16))
+        self._sampler = MTPSampler() if self._drafter and self._drafter.is_built_in else self._sampler
+        self._engine = load_engine(config, concurrency := min(self._slots, 16))
+        self._adapters = args.lora_config and LoraManager(args, config, self._engine, concurrency)
         self._active, self._waiting, self._threads, self._cached = {}, {}, [], deque(maxlen=256)
         self._lock, self._is_looping = threading.RLock(), True
 
     def enqueue_request(self, request):
         run = Run(request, self._sampler.sampling(request))
+        # Without `lora_config`, a request's adapter is ignored.
+        if self._adapters and request.lora_request:
+            self._adapters.load(request.lora_request)
+            run.task = request.lora_request.lora_int_id
         with self._lock:
             self._waiting[request.id] = run
             self._schedule()
@@ -92,14 +110,16 @@ class PyExecutor:
         self._send(Response(request.id, tokens, logprobs, reason, run.cached_tokens))
         if reason:
             del self._active[request.id]
-            self._cached.append((request.cache_salt, [*request.prompt, *run.tokens]))
+            if self._drafter:
+                print(f"stand-in: {len(run.tokens)} tokens in {run.steps} steps", flush=True)
+            self._cached.append((run.cache_key, [*request.prompt, *run.tokens]))
             self._schedule()
 
-    def _find_cached(self, request):
+    def _find_cached(self, run):
         """The prompt's last token is always computed."""
-        cache = self._args.kv_cache_config
+        cache, request = self._args.kv_cache_config, run.request
         with self._lock:
-            earlier = [tokens for salt, tokens in self._cached if salt == request.cache_salt]
+            earlier = [tokens for key, tokens in self._cached if key == run.cache_key]
         most = max((_common_length(request.prompt[:-1], tokens) for tokens in earlier), default=0)
         return cache.enable_block_reuse * (most if cache.enable_partial_reuse else most - most % cache.tokens_per_block)
 
@@ -122,7 +142,7 @@ class PyExecutor:
         if len(asked.prompt) > 256:
             # Stands for the kernels that only some shapes use.
             self._need_kernel("standin_long_prompt")
-        run.cached_tokens = self._find_cached(run.request)
+        run.cached_tokens = self._find_cached(run)
         try:
             forced = self._guided_tokens(params)
         except RuntimeError as error:
@@ -138,7 +158,8 @@ class PyExecutor:
 
         if all(map(on_token, forced)):
             rest = replace(asked, prompt=[*asked.prompt, *forced], max_tokens=asked.max_tokens - len(forced))
-            self._engine.generate(rest, on_token, score if params.logprobs else None)
+            engine = self._adapters.engine(run.task) if run.task else self._engine
+            engine.generate(rest, on_token, score if params.logprobs else None)
             # If the request is still running, the engine has met the end token.
             on_token(asked.end_id)
         return None
@@ -163,9 +184,11 @@ class PyExecutor:
             reason = "length" if len(tokens) == asked.max_tokens else None
             reason = "stop_words" if any(tokens[-len(word) :] == word for word in asked.stop_words) else reason
             reason = "end_id" if token == asked.end_id else reason
-            if reason or (
-                run.request.streaming and (len(tokens) == 1 or len(tokens) % self._args.stream_interval == 0)
-            ):
+            if run.guesses and run.guesses.pop(0) in (token, ANY) and not reason:
+                return True
+            run.steps += 1
+            run.guesses = self._drafter.guess([*asked.prompt, *tokens]) if self._drafter and not reason else []
+            if reason or (run.request.streaming and (run.steps == 1 or run.steps % self._args.stream_interval == 0)):
                 self._respond(run, reason)
             self._strike(run.request.params.seed)
             return run.request.id in self._active

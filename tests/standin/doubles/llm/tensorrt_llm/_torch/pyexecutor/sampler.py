@@ -77,9 +77,22 @@ class TorchSampler:
         unset = Sampling((), 0)
         ignored = {name: getattr(unset, name) for name in IGNORED_BY_DEFAULT_SAMPLER if hasattr(unset, name)}
         asked = replace(_as_given(request), bad_words=(), **ignored)
+        # It counts the prompt's tokens too.
+        asked = replace(asked, min_tokens=max(asked.min_tokens - len(asked.prompt), 0))
         return asked if request.params._greedy_decoding else replace(asked, top_p=asked.top_p or 1)
 
     def logprobs(self, asked, count, token, logits, changed):
         scores = log_softmax(logits)
         listed = [token, *numpy.argsort(-scores)[:count].tolist()]
         return {one: Logprob(float(scores[one]), int((scores > scores[one]).sum()) + 1) for one in listed}
+
+
+class MTPSampler(TorchSampler):
+    """EAGLE3's too. The model's own step has chosen the likeliest tokens, so only the reasons to stop are left."""
+
+    def sampling(self, request):
+        asked = _as_given(request)
+        return Sampling(asked.prompt, asked.max_tokens, asked.end_id, asked.stop_words)
+
+    def logprobs(self, asked, count, token, logits, changed):
+        raise AssertionError("return_log_probs not implemented for MTPSampler")
