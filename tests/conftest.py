@@ -20,6 +20,7 @@ LONGEST_FILES = (
     "test_first_run.py",
     "test_dockerfiles.py",
     "test_rebuilding.py",
+    "test_adapter_layers.py",
     "test_upgrading.py",
     "test_clients.py",
     "test_split_image.py",

@@ -101,7 +101,7 @@ def _design_lines(plan: Plan, design: EngineDesign) -> Iterator[Text]:
     yield _row("context", f"{design.limits.max_seq_len:,} of the model's {target.shape.context:,} tokens")
     why_not = f": {design.reuse_obstacle.reason}" if design.reuse_obstacle else ", as the entry says"
     yield _row("prefixes", "prefix caching is " + ("on" if plan.prefix_caching else f"off{why_not}"))
-    needs = f"{size_text(memory.build_host_memory)} of host memory and {size_text(memory.build_disk)} of disk"
+    needs = f"{size_text(memory.build_host_memory)} of host memory and {size_text(plan.build_disk)} of disk"
     if memory.quantizing_gpu_memory:
         needs = f"{size_text(memory.quantizing_gpu_memory)} of GPU memory to quantize, {needs}"
     yield _row("build", f"about {needs}")

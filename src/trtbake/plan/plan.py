@@ -34,6 +34,15 @@ class Plan:
     def prefix_caching(self) -> bool:
         return bool(self.design and not self.design.reuse_obstacle and self.target.settings.prefix_caching is not False)
 
+    @property
+    def build_disk(self) -> int:
+        """With the copy of the weights that an adapter is merged into."""
+        assert self.design
+        model = self.target.model
+        copy = model.stored_bytes.total if model.stored_bytes else 2 * model.shape.parameters
+        merges = model.merged or (self.target.adapters and self.target.toolchain.merges_adapters)
+        return self.design.memory.build_disk + (copy if merges else 0)
+
     @cached_property
     def engine_key(self) -> str:
         """A hash of all that reaches the compiler, and of nothing else."""

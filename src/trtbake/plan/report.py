@@ -85,7 +85,7 @@ def outcome_json(outcome: Outcome) -> dict[str, Any]:
             "build_host_memory_bytes": design.memory.build_host_memory,
             "build_gpu_memory_bytes": design.memory.quantizing_gpu_memory,
             "checkpoint_bytes": design.shards and design.memory.engine_all_ranks,
-            "build_disk_bytes": design.memory.build_disk,
+            "build_disk_bytes": outcome.build_disk,
             "image_bytes": image_bytes(design),
             "evidence": design.evidence,
             "adapters_bytes_per_gpu": design.memory.adapters,

@@ -50,7 +50,7 @@ def files_are_complete(target: Target) -> Iterator[Problem]:
 
 
 def missing_parts(target: Target) -> Iterator[str]:
-    files = target.model.snapshot.files
+    files = target.file_names
     if not target.model.weight_files:
         yield "weight file (model.safetensors, its shards, or pytorch_model.bin)"
     if not any(name in TOKENIZER_VOCABULARIES or name.endswith(".tiktoken") for name in files):

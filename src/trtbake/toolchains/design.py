@@ -16,7 +16,7 @@ from trtbake.model.shape import Shape
 from trtbake.model.snapshot import Snapshot
 from trtbake.recipe.catalogue import Recipe
 from trtbake.recipe.gpus import Gpu
-from trtbake.recipe.inputs import BASE_MODEL, SOURCE, SPECULATION, adapter_key
+from trtbake.recipe.inputs import ADAPTERS, BASE_MODEL, SOURCE, SPECULATION, adapter_key
 from trtbake.recipe.schema import Calibration, Settings
 from trtbake_server.manifest import SpeculationRecord
 
@@ -99,11 +99,16 @@ class Target:
     @property
     def compiled_files(self) -> dict[str, FileSet]:
         """By the keys that name them. Where `source` is an adapter, the model's own files are its base's."""
-        model, merged, draft = self.model, self.model.merged, self.draft
+        model, draft = self.model, self.draft
+        files: dict[str, FileSet] = {}
+        while model.merged and model.unmerged:
+            # Without its tokenizer it is a served one, in its copy for the CPU.
+            adapter = model.merged
+            whole = FileSet(adapter.snapshot, adapter.folder, list(adapter.snapshot.files))
+            files |= {SOURCE: whole} if model.own_tokenizer else {ADAPTERS: _served_files(adapter)}
+            model = model.unmerged
         own = [name for name in model.snapshot.files if self.runs_remote_code or not name.endswith(".py")]
-        files = {BASE_MODEL if merged else SOURCE: FileSet(model.snapshot, model.folder, own)}
-        if merged:
-            files[SOURCE] = FileSet(merged.snapshot, merged.folder, list(merged.snapshot.files))
+        files[BASE_MODEL if SOURCE in files else SOURCE] = FileSet(model.snapshot, model.folder, own)
         return files | ({SPECULATION: FileSet(draft.snapshot, draft.folder, draft.file_names)} if draft else {})
 
     @property

@@ -91,7 +91,7 @@ def _container(plan: Plan, base: str, arguments: Sequence[str], choices: Cluster
     requests = {
         "cpu": str(1 + gpus),
         "memory": pods.quantity(memory.build_host_memory + FIXED_MEMORY_BYTES),
-        "ephemeral-storage": pods.quantity(memory.build_disk + FIXED_DISK_BYTES),
+        "ephemeral-storage": pods.quantity(plan.build_disk + FIXED_DISK_BYTES),
     }
     return {
         "name": CONTAINER,

@@ -50,7 +50,7 @@ def _missing_features(target: Target) -> Iterator[str]:
         yield "pickled weights, which only PyTorch reads"
     if "auto_map" in model.tokenizer_config or target.runs_remote_code:
         yield "code from the model's repository"
-    if model.weight_files and "tokenizer.json" not in model.snapshot.files:
+    if model.weight_files and "tokenizer.json" not in target.file_names:
         yield "a tokenizer without tokenizer.json"
 
 
@@ -78,10 +78,4 @@ def context_within_window(target: Target) -> Iterator[Problem]:
         yield Problem("max_seq_len", reason, "Lower it.", candidates=[{"max_seq_len": window}])
 
 
-def one_adapter_to_a_copy(target: Target) -> Iterator[Problem]:
-    if target.adapters and target.model.merged:
-        reason = "the CPU engine serves them by merging, and `source` is an adapter that is merged already"
-        yield Problem("adapters", reason, "Build this entry for a GPU, or name a whole model as `source`.")
-
-
-RULES = (model_is_implemented, one_adapter_to_a_copy, settings_are_implemented, context_within_window)
+RULES = (model_is_implemented, settings_are_implemented, context_within_window)
