@@ -24,7 +24,8 @@ def model_of(resolver: PinResolver) -> Model:
     model = replace(model, adapters=adapters)
     if draft := inputs.get(SPECULATION):
         with _blaming(resolver, draft):
-            model = replace(model, draft=open_draft(resolver.model(draft), draft.folder))
+            pinned, snapshot = resolver.pins.models.get(SPECULATION), resolver.model(draft)
+            model = replace(model, draft=open_draft(snapshot, draft.folder, locked=snapshot == pinned))
     if resolver.thorough and not resolver.locked:
         resolver.keep_only_models({*inputs, BASE_MODEL} if model.merged else inputs.keys() - {BASE_MODEL})
         resolver.keep(backend=automatic_backend(recipe, model))
