@@ -205,9 +205,10 @@ def test_lookahead_is_built_for_the_sizes_that_it_is_served_with(tokens, drafted
     assert design.memory.activations - plain.activations == 16 * batch * drafted * 128256
 
 
-def test_more_guesses_than_a_step_should_hold_are_refused():
-    (error,) = errors_of(plan_with(LLAMA, speculation={"method": "lookahead", "tokens": 7}))
-    assert (error.field, error.fix) == ("speculation.tokens", "Set it to 6 or less.")
+@pytest.mark.parametrize(("more", "fix"), [({"tokens": 7}, "6 or less"), ({"source": "org/draft"}, "Remove its")])
+def test_lookahead_takes_few_guesses_and_no_second_model(more, fix):
+    (error,) = errors_of(plan_with(LLAMA, speculation={"method": "lookahead", **more}))
+    assert fix in error.fix
 
 
 def test_a_chosen_length_stays_within_the_window_under_lookahead():

@@ -55,6 +55,8 @@ def method_is_possible(target: Target) -> Iterator[Problem]:
         candidates: list[Change] = [{"backend": "pytorch"}, {"backend": "pytorch", "triton": None}, WITHOUT]
         yield Problem("speculation", reason, "Set `backend: pytorch`.", candidates=candidates)
         return
+    if asked.source or asked.revision:
+        yield Problem("speculation", "lookahead has no second model", "Remove its `source` and `revision`.")
     yield from needs_version(target, (0, 20), "lookahead")
     yield from _lookahead_suits_model_and_gpu(target)
     yield from _lookahead_suits_settings(target)
