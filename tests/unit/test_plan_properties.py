@@ -52,8 +52,8 @@ VALUES = {
 }
 FEATURES = choose(
     [
-        {"adapters": {"a": "org/a"}},
-        {"adapters": {"a": "org/a", "b": "org/b"}, "max_adapter_rank": 12, "adapter_modules": ["q_proj", "up_proj"]},
+        {"adapters": {"x": "org/x"}},
+        {"adapters": {"x": "org/x", "y": "org/y"}, "max_adapter_rank": 12, "adapter_modules": ["q_proj", "up_proj"]},
         {"speculation": "lookahead"},
         *({"speculation": {"method": "lookahead", "tokens": tokens}} for tokens in (1, 6)),
     ]
@@ -84,7 +84,8 @@ MODELS = choose(
 
 
 def plan(documents, entry, version="0"):
-    model = with_adapters(model_of(documents, version=version), entry.get("adapters"), modules=["q_proj"])
+    model = model_of(documents, version=version)
+    model = with_adapters(model, entry.get("adapters"), modules=model.shape.layout.names.qkv[:1])
     return make_plans(recipe_of(**entry), model)[0]
 
 
@@ -131,7 +132,7 @@ def check_features(made, built, contract):
 @brief
 @given(model=choose(["Llama-3.1-8B-Instruct", "Qwen2.5-72B"]), entry=entries(), rank=st.integers(1, 64))
 def test_the_engine_key_ignores_how_many_adapters_there_are_and_what_they_hold(model, entry, rank):
-    documents, entry = published(model), entry | {"adapters": {"a": "org/a"}}
+    documents, entry = published(model), entry | {"adapters": {"x": "org/x"}}
 
     def key(change, **adapter):
         changed = entry | change
@@ -140,7 +141,7 @@ def test_the_engine_key_ignores_how_many_adapters_there_are_and_what_they_hold(m
         return made.engine_key if made.ok else None
 
     assume(first := key({}))
-    assert key({"adapters": dict.fromkeys("bcdefgh", "org/other")}, rank=rank, modules=None, version="1") == first
+    assert key({"adapters": dict.fromkeys("cdefgh", "org/other")}, rank=rank, modules=None, version="1") == first
     assert first not in map(key, ({"adapters": {}}, {"max_adapter_rank": 8}, {"adapter_modules": ["q_proj"]}))
 
 
