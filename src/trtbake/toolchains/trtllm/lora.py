@@ -4,7 +4,7 @@ import re
 from math import ceil
 
 from trtbake.toolchains.design import Memory, Target
-from trtbake.toolchains.nvidia.adapters import GPU_SLOTS, MODULES, VALUE_BYTES, built_modules, local_width
+from trtbake.toolchains.nvidia.adapters import GPU_SLOTS, MODULES, VALUE_BYTES
 from trtbake.toolchains.nvidia.base import flags
 from trtbake_server.manifest import ADAPTERS, ROOT
 
@@ -35,7 +35,7 @@ def has_square_output(target: Target) -> bool:
 
 def modules(target: Target) -> list[str]:
     """By PEFT's names."""
-    asked = set(built_modules(target))
+    asked = set(target.settings.adapter_modules or MODULES)
     asked.update(*(group for group in BUILT_TOGETHER if asked.intersection(group)))
     return [name for name in MODULES if name in asked and (name != "o_proj" or has_square_output(target))]
 
@@ -47,9 +47,17 @@ def build_flags(target: Target) -> list[str]:
     return [*words, "--lora_target_modules", *(MODULES[name] for name in modules(target))]
 
 
+def _local_width(target: Target, module: str) -> int:
+    """A module's values on one GPU, for each unit of rank. Tensor parallelism divides only one of its two factors."""
+    shape = target.shape
+    queries, keys = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
+    divided = {"q_proj": queries, "o_proj": queries, "k_proj": keys, "v_proj": keys}
+    return shape.hidden + ceil(divided.get(module, shape.intermediate) / target.settings.tensor_parallel)
+
+
 def _page_bytes(target: Target, rank: int) -> int:
     """A page of either cache that holds any adapter of that rank. Its slots are as wide as the narrowest module."""
-    widths = [local_width(target, name) for name in modules(target)]
+    widths = [_local_width(target, name) for name in modules(target)]
     slot = min(widths, default=1)
     layers = target.shape.layers // target.settings.pipeline_parallel
     return VALUE_BYTES * padded(rank) * layers * slot * sum(ceil(width / slot) for width in widths)
