@@ -10,7 +10,8 @@ from trtbake.errors import Refused
 
 
 def read_samples(path: Path, column: str, count: int) -> list[str]:
-    if not (texts := list(islice(rows.texts(path, column), count))):
+    found = rows.texts(path, column, subject="the calibration data", column_fix="Set `calibration.column`")
+    if not (texts := list(islice(found, count))):
         raise Refused("the calibration data holds no text", "Name a column of plain text as `calibration.column`.")
     return texts
 

@@ -18,27 +18,28 @@ MOST_TITLE_LINES = 20
 QUOTING = 'Put double quotes around the whole text, and write a quote inside it as "".'
 
 
-def texts(path: Path, column: str) -> Iterator[str]:
-    """The rows that hold text."""
-    for number, row in enumerate(_rows(path, column), start=1):
-        if isinstance(row, dict):
-            if (name := _named(column, row)) is None:
-                raise Refused(
-                    f"row {number} of the calibration data has no column `{column}`",
-                    f"Set `calibration.column`: {', '.join(map(str, row))}.",
-                )
-            row = row[name]
-        if isinstance(row, str) and row.strip():
-            yield row
+class _Unreadable(Refused):
+    pass
+
+
+def texts(path: Path, column: str, *, subject: str, column_fix: str) -> Iterator[str]:
+    """The rows that hold text. A refusal calls the file `subject`, and lists its columns after `column_fix`."""
+    try:
+        for number, row in enumerate(_rows(path, column), start=1):
+            if isinstance(row, dict):
+                if (name := _named(column, row)) is None:
+                    fix = f"{column_fix}: {', '.join(map(str, row))}."
+                    raise Refused(f"row {number} of {subject} has no column `{column}`", fix)
+                row = row[name]
+            if isinstance(row, str) and row.strip():
+                yield row
+    except _Unreadable as error:
+        raise Refused(f"{subject} can't be read: {error.reason}", error.fix) from None
 
 
 def _named(column: str, names: Iterable[str]) -> str | None:
     alike = [name for name in names if name.strip().casefold() == column.casefold()]
     return column if column in alike else next(iter(alike), None)
-
-
-def _unreadable(reason: str, fix: str) -> Refused:
-    return Refused(f"the calibration data can't be read: {reason}", fix)
 
 
 def _rows(path: Path, column: str) -> Iterator[Any]:
@@ -55,7 +56,7 @@ def _rows(path: Path, column: str) -> Iterator[Any]:
                 yield from map(str.strip, file) if kind == ".txt" else _json_rows(file)
     except UnicodeDecodeError as error:
         near = error.object[max(error.start - 20, 0) : error.end + 20]
-        raise _unreadable(f"{near!r} is not {error.encoding} text", "Save the file as UTF-8.") from None
+        raise _Unreadable(f"{near!r} is not {error.encoding} text", "Save the file as UTF-8.") from None
 
 
 def _parquet_rows(path: Path) -> Iterator[Any]:
@@ -64,7 +65,7 @@ def _parquet_rows(path: Path) -> Iterator[Any]:
         for batch in importlib.import_module("pyarrow.parquet").ParquetFile(path).iter_batches(256):
             yield from batch.to_pylist()
     except ValueError as error:
-        raise _unreadable(str(error), "Export or download the file again.") from None
+        raise _Unreadable(str(error), "Export or download the file again.") from None
 
 
 def _json_rows(file: TextIO) -> Iterator[Any]:
@@ -77,7 +78,7 @@ def _json_rows(file: TextIO) -> Iterator[Any]:
                 yield from json.loads(text) if is_array else [json.loads(text.rstrip())]
         except json.JSONDecodeError as error:
             fix = "Write one JSON object on each line, or one array of them."
-            raise _unreadable(f"line {number + error.lineno}, column {error.colno}: {error.msg}", fix) from None
+            raise _Unreadable(f"line {number + error.lineno}, column {error.colno}: {error.msg}", fix) from None
 
 
 def _lines_above_header(lines: list[str], column: str) -> int:
@@ -106,8 +107,8 @@ def _csv_rows(file: TextIO, column: str) -> Iterator[dict[str, str]]:
         line = above + reader.line_num + 1
         for cells in reader:
             if any(map(str.strip, cells[len(names) :])):
-                raise _unreadable(f"line {line} has {len(cells)} fields, and the header {len(names)}", QUOTING)
+                raise _Unreadable(f"line {line} has {len(cells)} fields, and the header {len(names)}", QUOTING)
             yield dict.fromkeys(names, "") | dict(zip(names, cells, strict=False))
             line = above + reader.line_num + 1
     except csv.Error:
-        raise _unreadable(f"a quote that opens on line {line} is not closed at the field's end", QUOTING) from None
+        raise _Unreadable(f"a quote that opens on line {line} is not closed at the field's end", QUOTING) from None

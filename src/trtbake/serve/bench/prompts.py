@@ -18,16 +18,12 @@ def read(path: Path, most: int) -> list[str]:
         raise Refused(f"{path} is no file of prompts", FORMS)
     found: dict[str, None] = {}
     try:
-        for text in rows.texts(path, COLUMN):
+        for text in rows.texts(path, COLUMN, subject=str(path), column_fix="Give that name to one of its columns"):
             found[text] = None
             if len(found) == most:
                 break
     except OSError as error:
         raise Refused(f"{path}: {error.strerror}", FORMS) from None
-    except Refused as error:
-        # The reader speaks of calibration, its other use.
-        fix = FORMS if "calibration" in (error.fix or "") else error.fix
-        raise Refused(error.reason.replace("the calibration data", str(path)), fix) from None
     if not found:
         raise Refused(f"{path} holds no prompt", FORMS)
     return list(found)
