@@ -9,12 +9,14 @@ import threading
 from contextlib import contextmanager
 
 import pytest
+import requests
 
 from lab import images, scenarios, tools
+from lab.adapters import random_adapter
 from lab.containers import started
 from lab.hub import GOOD_TOKEN
 from lab.python_base import load_python_base
-from lab.tiny_model import tiny_model
+from lab.tiny_model import CONFIG, tiny_model
 
 pytestmark = pytest.mark.slow
 
@@ -79,7 +81,10 @@ def answers(docker, image, **options):
 
 
 def test_the_cpu_dockerfile_with_plain_buildkit_on_docker_20_10(project, old_docker, hub, gated):
-    project.write({"m": {**gated, "gpu": "cpu", "base_image": load_python_base(old_docker)}})
+    hub.publish("org/tuned", random_adapter(project.folder / "tuned", CONFIG, base_model_name_or_path="org/tiny"))
+    adapters = {"published": "org/tuned", "own": random_adapter(project.folder / "own", CONFIG, seed=1)}
+    tuned = {"source": "org/tuned", "adapters": adapters}
+    project.write({"m": {**gated, **tuned, "gpu": "cpu", "base_image": load_python_base(old_docker)}})
     with token_in_no_process_list():
         built = old_docker.run("build", "--tag=one-go", *one_go_flags(project, hub), env={"DOCKER_BUILDKIT": "1"})
     assert GOOD_TOKEN not in built.stdout + built.stderr
@@ -88,7 +93,11 @@ def test_the_cpu_dockerfile_with_plain_buildkit_on_docker_20_10(project, old_doc
     config = old_docker.inspect("one-go")["Config"]
     assert (config["Labels"]["org.opencontainers.image.licenses"], config["User"]) == (AWKWARD_TEXT, "1000:1000")
     assert_baked(config)
-    assert answers(old_docker, "one-go")
+    with started(old_docker, "one-go") as served:
+        assert scenarios.generate(served, "Hello")
+        asked = ({"model": name, "prompt": "Hello", "temperature": 0} for name in ("m", *adapters))
+        replies = [requests.post(f"{served.url(9000)}/v1/completions", json=body).json() for body in asked]
+    assert len({reply["choices"][0]["text"] for reply in replies}) == 3
 
 
 def test_the_buildkit_executor_passes_on_token_mirror_and_ca_and_matches_the_docker_executor(

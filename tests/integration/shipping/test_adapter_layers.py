@@ -110,5 +110,7 @@ def test_a_cpu_image_gives_each_name_its_own_tokens(project, docker, apt_image):
     try:
         with started(docker, image) as served:
             mixed_requests_get_their_tokens(served.url(9000), {"m": "base", "billing": "first", "legal": "second"})
+        legal = recorded("second")
+        assert project.run("run", image, "--adapter=legal", "--prompt", legal.prompt).stdout.strip() == legal.text
     finally:
         docker("rmi", "--force", image)
