@@ -57,7 +57,8 @@ def steps_of_last_answer(served):
 
 
 def test_two_adapters_give_each_name_its_recorded_tokens_and_share_no_prefix(project, docker, entry):
-    entry(SMOLLM2, adapters={name: str(recorded(name).folder) for name in ("first", "second")}, max_adapter_rank=8)
+    adapters = {name: str(recorded(name).folder) for name in ("first", "second")}
+    entry(SMOLLM2, adapters=adapters, max_adapter_rank=8, warm_up=False)
     with started(docker, project.build("m", DIRECTLY), gpus=True, **HARDENED) as served:
         replies = [chat(served.url(9000), name).json() for name in ("m", "first", "second", "first")]
         cached = [reply["usage"]["prompt_tokens_details"]["cached_tokens"] for reply in replies]
@@ -68,7 +69,7 @@ def test_two_adapters_give_each_name_its_recorded_tokens_and_share_no_prefix(pro
 
 def test_a_draft_is_baked_and_gives_the_same_answer_in_fewer_steps(project, docker, entry):
     # As its own draft, the model guesses every token right.
-    entry(SMOLLM2, speculation={"method": "draft", "source": SMOLLM2, "tokens": 3})
+    entry(SMOLLM2, speculation={"method": "draft", "source": SMOLLM2, "tokens": 3}, warm_up=False)
     image = project.build("m", DIRECTLY)
     assert images.manifest_of(docker, image)["speculation"]["source"] == SMOLLM2
     with started(docker, image, gpus=True, **HARDENED) as served:
@@ -140,8 +141,10 @@ def test_a_pickled_head_over_the_layer_limit_is_joined_and_the_model_is_greedy(
 
 
 @pytest.mark.slow
-def test_the_warm_up_fails_where_the_backend_drops_part_of_an_adapter(project, entry):
-    tiny_model(project.folder / "tiny", standin_faults={"lora": "the MLP gets none"})
-    random_adapter(project.folder / "adapter", CONFIG)
+def test_the_warm_up_fails_where_the_backend_drops_a_part_that_is_built_for(project, docker, entry):
+    parrot(project.folder / "tiny", standin_faults={"lora": "the MLP gets none"})
+    random_adapter(project.folder / "adapter", CONFIG, modules=["q_proj"])
     entry("./tiny", adapters={"a": "./adapter"})
     assert "ignores an adapter's gate_proj, up_proj, down_proj" in project.run("build", "m", expect=1).stderr
+    entry("./tiny", adapters={"a": "./adapter"}, adapter_modules=["q_proj"])
+    assert images.manifest_of(docker, project.build("m", DIRECTLY))["warm_up"] == "done"

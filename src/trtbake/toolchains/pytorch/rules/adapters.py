@@ -32,9 +32,7 @@ def modules_get_the_adapter(target: Target) -> Iterator[Problem]:
         if not target.model.misfits[name] and (others := sorted(kinds - {*possible})):
             fix = f"{MERGE} Or train it without {', '.join(others)}."
             yield Problem(adapter_key(name), _why_not(target, others[0]), fix, candidates=candidates)
-    if others := [
-        name for name in target.settings.adapter_modules or () if name in adapters.NAMES and name not in possible
-    ]:
+    if others := sorted({*(target.settings.adapter_modules or ())} & (adapters.NAMES.keys() - possible)):
         reason = _why_not(target, others[0])
         yield Problem("adapter_modules", reason, "Leave that out.", candidates=[{"adapter_modules": None}])
 
