@@ -7,8 +7,11 @@ from pathlib import Path
 import numpy
 from safetensors.numpy import save_file
 
+from lab.model_folders import plan_folder
+from trtbake.bake.staging import stage
 from trtbake.model.shape import read_shape
 from trtbake.model.tensors import ExpectedTensors
+from trtbake.plan.plan import Plan
 
 FOLDER = Path(__file__).parents[1] / "data/adapters"
 SERVED = ("first", "second", "third")
@@ -27,11 +30,11 @@ class Recorded:
     text: str
 
 
-def recorded(name):
+def recorded(name, folder=FOLDER):
     """`base`, or an adapter of tests/data/record_adapters.py."""
-    answers = json.loads((FOLDER / "answers.json").read_text())
+    answers = json.loads((folder / "answers.json").read_text())
     answer = {key: answers[name][key] for key in ("prompt_tokens", "tokens", "text")}
-    return Recorded(None if name == "base" else FOLDER / name, answers["prompt"], **answer)
+    return Recorded(None if name == "base" else folder / name, answers["prompt"], **answer)
 
 
 def random_adapter(folder, config, *, rank=4, modules=None, seed=0, **peft_config):
@@ -63,4 +66,13 @@ def random_adapter(folder, config, *, rank=4, modules=None, seed=0, **peft_confi
     (folder / "adapter_config.json").write_text(json.dumps(settings | peft_config))
     save_file(tensors, folder / WEIGHTS, {"format": "pt"})
     (folder / WEIGHTS).chmod(0o644)
+    return folder
+
+
+def merged_model(adapter, base, folder, **settings):
+    """Fill `folder` with what a compiler is given for an entry whose source is the adapter."""
+    outcome = plan_folder(adapter, base_model=str(base), **settings)
+    assert isinstance(outcome, Plan), outcome.problems
+    for name, path in stage(outcome.target, folder / ".staged").items():
+        (folder / name).symlink_to(path)
     return folder

@@ -77,7 +77,8 @@ class AdapterSettings(BaseModel):
         return _first_match(self._alphas, module, self.lora_alpha) / (math.sqrt(rank) if self.use_rslora else rank)
 
     def saves_whole(self, module: str) -> bool:
-        return any(f".{name}." in f".{module}." for name in self.modules_to_save)
+        """An entry may end a longer word, as `norm` does `input_layernorm`. PEFT loads such tensors too."""
+        return any(f"{name}." in f"{module}." for name in self.modules_to_save)
 
     def leaves_out(self, module: str) -> bool:
         """Whether a list of `target_modules` has no name for it."""
