@@ -92,6 +92,14 @@ def test_the_lock_pins_an_adapter_and_the_base_that_it_names(project, hub, publi
     )
 
 
+def test_the_code_of_a_base_is_fixed_by_its_own_revision(project, hub, tmp_path):
+    commit = hub.publish("org/coded", tiny_model(tmp_path / "coded", auto_map={"AutoConfig": "own.Config"}))
+    entry = ENTRY | {"source": random_adapter(project.folder / "lora", CONFIG), "trust_remote_code": True}
+    for revision, warned in ((None, True), (commit, False)):
+        (plan,) = project.write({"m": entry | {"base_model": {"source": "org/coded", "revision": revision}}}).plan()
+        assert ("base_model.revision" in [problem["field"] for problem in plan["problems"]]) == warned
+
+
 def test_a_named_base_that_the_hub_lacks_asks_for_base_model(project, hub):
     random_adapter(project.folder / "lora", CONFIG, base_model_name_or_path="outputs/llama")
     assert "set `base_model`" in project.write({"m": ENTRY | {"source": "./lora"}}).run("plan", expect=2).stdout

@@ -6,7 +6,7 @@ from trtbake.errors import Problem
 from trtbake.plan import adapter_rules
 from trtbake.plan.token_rules import token_problems
 from trtbake.plan.weight_rules import weight_problems
-from trtbake.recipe.inputs import SOURCE
+from trtbake.recipe.inputs import BASE_MODEL, SOURCE
 from trtbake.toolchains.design import EngineDesign, Target
 
 TOKENIZER_VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json")
@@ -26,11 +26,15 @@ def context_within_positions(target: Target) -> Iterator[Problem]:
 
 
 def remote_code_needs_consent(target: Target) -> Iterator[Problem]:
-    if target.runs_remote_code and not target.recipe.folder and not target.settings.revision:
+    # An adapter brings no code, so after a merge it is the base's.
+    base = target.model.snapshot if target.model.merged else None
+    is_fixed = (base.revision or not base.commit) if base else (target.settings.revision or target.recipe.folder)
+    if target.runs_remote_code and not is_fixed:
+        key = f"{BASE_MODEL}.revision" if base else "revision"
         yield Problem(
-            "revision",
+            key,
             "code from the model's repository will run, and `lock --update` would take in new code unseen",
-            "Set `revision` to the commit that you have read.",
+            f"Set `{key}` to the commit that you have read.",
             severity="warning",
         )
     # An auto_map in config.json alone is harmless: the build drops it and uses transformers' own classes.
