@@ -14,6 +14,8 @@ LONGEST_FILES = (
     "test_shapes.py",
     "test_pytorch.py",
     "test_compile.py",
+    "test_merging.py",
+    "test_pytorch_features.py",
     "test_ssh.py",
     "test_podman.py",
     "test_report.py",

@@ -13,7 +13,8 @@ from lab.pytorch_drafts import pytorch_plan
 from lab.tiny_model import CONFIG, family
 from trtbake.model.adapter import open_adapter
 from trtbake.model.folder import scan
-from trtbake_server.pytorch.adapters import folder_of, tensor_name
+from trtbake_server.models.adapters import adapter_folders
+from trtbake_server.pytorch.adapters import tensor_name
 
 LLAMA = published("Llama-3.1-8B-Instruct")
 MISTRAL = with_config(LLAMA, **family("MistralForCausalLM", "mistral"), rope_scaling=None)
@@ -109,9 +110,7 @@ def test_a_written_adapter_has_one_rank_no_scale_and_whole_groups_in_every_layer
     assert not product(written, 1, "k_proj").any() and not product(written, 0, "q_proj").any()
 
 
-def test_an_id_without_a_folder_is_refused(tmp_path):
+def test_only_an_id_with_a_folder_is_an_adapter(tmp_path):
     (tmp_path / "7").mkdir()
-    assert folder_of(tmp_path, 7) == tmp_path / "7"
-    for adapters, number in ((tmp_path, 8), (None, 7)):
-        with pytest.raises(ValueError, match=f"no adapter with the lora_task_id {number}"):
-            folder_of(adapters, number)
+    assert adapter_folders(tmp_path) == {7: tmp_path / "7"}
+    assert adapter_folders(tmp_path / "absent") == {}

@@ -23,7 +23,7 @@ class Llm:
         length = int(parameters["max_seq_len"])
         self.reader = RequestReader(is_decoupled(arguments), length - 1, length, self.vocabulary)
         self.tokenizer_path = f"{parameters['tokenizer_dir']}/tokenizer.json"
-        folders = {0: Path(parameters["gpt_model_path"]), **adapter_folders(parameters["adapters_dir"])}
+        folders = {0: Path(parameters["gpt_model_path"]), **adapter_folders(Path(parameters["adapters_dir"]))}
         # By adapter. Each is a whole model, which that adapter was merged into.
         self.engines = {
             adapter: CpuGenerator(str(folder), concurrency=config["max_batch_size"])

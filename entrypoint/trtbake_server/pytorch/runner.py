@@ -12,8 +12,8 @@ from tensorrt_llm import LLM, SamplingParams
 from tensorrt_llm.executor import LoRARequest, RequestError
 from tensorrt_llm.sampling_params import GuidedDecodingParams
 
+from trtbake_server.models.adapters import adapter_folders, unknown_adapter
 from trtbake_server.models.generation import Generation
-from trtbake_server.pytorch.adapters import folder_of
 from trtbake_server.pytorch.arguments import CLASS
 from trtbake_server.pytorch.sampling import GUIDES, lacked_features, sampling_arguments, unwatched_stop_words
 
@@ -65,7 +65,7 @@ class Runner:
         """After a failure `LLM` serves nothing more, so `on_failure` should end the process."""
         self._llm, self._on_failure, self._closing = LLM(**_with_configs(arguments)), on_failure, threading.Event()
         # Without that config `LLM` would answer an adapter's request as the model itself.
-        self._adapters, self._lacks = adapters if "lora_config" in arguments else None, lacks
+        self._adapters, self._lacks = adapter_folders(adapters) if "lora_config" in arguments else {}, lacks
         # The responses so far, and the tokens in the prompts of all unfinished requests.
         self._responses = self._prompt_tokens = 0
         self._trial: asyncio.Task[None] | None = None
@@ -112,7 +112,9 @@ class Runner:
 
     def _adapter(self, number: int) -> Any:
         """The id is part of each cached block's key, so no prefix is shared with the model or another adapter."""
-        return LoRARequest(str(number), number, str(folder_of(self._adapters, number))) if number else None
+        if number and number not in self._adapters:
+            raise unknown_adapter(number)
+        return LoRARequest(str(number), number, str(self._adapters[number])) if number else None
 
     async def generate(self, request: Request) -> AsyncGenerator[Piece, None]:
         """A request that can't be served raises ValueError. Closing this ends the generation."""

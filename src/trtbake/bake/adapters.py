@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from trtbake.bake.engine import engine_for
-from trtbake.bake.inputs import Watch, pinned_adapter_files
+from trtbake.bake.inputs import Watch, pinned_in
 from trtbake.cache import link_tree
 from trtbake.compiler.executor import Executor
 from trtbake.files import fingerprint, fresh_folder
@@ -38,10 +38,11 @@ def adapter_records(plan: Plan) -> list[AdapterRecord]:
 
 
 def add_adapters(bundle: Path, plan: Plan, executor: Executor, kept_parts: Collection[str] = ()) -> None:
-    target, watch = plan.target, Watch(pinned_adapter_files(plan))
+    target, files = plan.target, plan.target.adapter_files
     for name, adapter in target.adapters.items():
         if (part := adapter_part(adapter_id(name))) in kept_parts:
             continue
+        watch = Watch(pinned_in([files[adapter_key(name)]]))
         if not target.toolchain.merges_adapters:
             with step(f"Writing the adapter {name}"):
                 target.toolchain.write_adapter(target, plan.accepted, adapter, fresh_folder(bundle / part))
@@ -50,7 +51,7 @@ def add_adapters(bundle: Path, plan: Plan, executor: Executor, kept_parts: Colle
         licences = [file for file in adapter.snapshot.files if matches(file, LICENCE_FILES)]
         for file, path in adapter.paths(licences).items():
             shutil.copyfile(path, bundle / part / file)
-    watch.require_untouched()
+        watch.require_untouched()
 
 
 def _merged_copy(plan: Plan, adapter: Adapter) -> Plan:

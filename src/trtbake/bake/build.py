@@ -10,7 +10,7 @@ from trtbake.bake import buildkit
 from trtbake.bake.bases import Bases, presumed_platform
 from trtbake.bake.bundle import bundle_for
 from trtbake.bake.compilation import Compilation, local_executor
-from trtbake.bake.inputs import pinned_adapter_files, pinned_files, require_pinned_content
+from trtbake.bake.inputs import pinned_files, pinned_in, require_pinned_content
 from trtbake.bake.names import NamedImage
 from trtbake.bake.options import ExecutorName
 from trtbake.cache import get_or_make
@@ -87,7 +87,8 @@ class Build:
         references = [bases.compiling.reference, bases.serving.reference]
         # BuildKit takes local files as it finds them, so the image gets its name once they prove to be unchanged.
         unchecked = f"{self.image.reference}-unchecked"
-        pinned = pinned_files(self.plan, only_local=True) | pinned_adapter_files(self.plan, only_local=True)
+        pinned = pinned_files(self.plan, only_local=True)
+        pinned |= pinned_in(self.plan.target.adapter_files.values(), only_local=True)
         require_pinned_content(pinned)
         buildkit.build(self.plan, bases.resolver, references, unchecked, bases.docker)
         try:

@@ -6,7 +6,6 @@ from pathlib import Path
 from trtbake.cache import file_digests
 from trtbake.errors import TrtbakeError
 from trtbake.model import fetch
-from trtbake.model.snapshot import PinnedFile
 from trtbake.plan.plan import Plan
 from trtbake.recipe import calibration
 from trtbake.toolchains.design import FileSet
@@ -21,28 +20,21 @@ def calibration_file(plan: Plan) -> Path | None:
 
 def pinned_files(plan: Plan, *, only_local: bool = False) -> dict[Path, str]:
     """Each file with the digest that the engine key has for it. Those of the Hub are downloaded."""
-    data, pins = plan.calibration_data, _pins(plan.target.compiled_files.values(), only_local=only_local)
+    data, pinned = plan.calibration_data, pinned_in(plan.target.compiled_files.values(), only_local=only_local)
     if data and not (data.commit and only_local) and (file := calibration_file(plan)):
-        (pins[file],) = data.files.values()
-    return _digests(pins)
+        (pin,) = data.files.values()
+        pinned |= {file: pin.digest} if pin.digest else {}
+    return pinned
 
 
-def pinned_adapter_files(plan: Plan, *, only_local: bool = False) -> dict[Path, str]:
-    """The same for the served adapters, which are in the image's name."""
-    return _digests(_pins(plan.target.adapter_files.values(), only_local=only_local))
-
-
-def _pins(sets: Iterable[FileSet], *, only_local: bool) -> dict[Path, PinnedFile]:
+def pinned_in(sets: Iterable[FileSet], *, only_local: bool = False) -> dict[Path, str]:
     return {
-        path: files.snapshot.files[name]
+        path: digest
         for files in sets
         if files.folder or not only_local
         for name, path in fetch.files(*files).items()
+        if (digest := files.snapshot.files[name].digest)
     }
-
-
-def _digests(pins: Mapping[Path, PinnedFile]) -> dict[Path, str]:
-    return {path: pin.digest for path, pin in pins.items() if pin.digest}
 
 
 def require_pinned_content(pinned: Mapping[Path, str]) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from trtbake.bake import host
 from trtbake.bake.compilation import Compilation, compiled_by
 from trtbake.bake.engine import preflight
-from trtbake.bake.inputs import pinned_adapter_files, pinned_files
+from trtbake.bake.inputs import pinned_files, pinned_in
 from trtbake.bake.libraries import libraries_for
 from trtbake.cache import link_tree
 from trtbake.compiler.local import LocalExecutor
@@ -47,7 +47,7 @@ def fetch(recipe_file: str, gpu: str, base: str) -> None:
     preflight(plan, executor)
     libraries_for(plan.target.toolchain, platform_of(executor))
     pinned_files(plan)
-    pinned_adapter_files(plan)
+    pinned_in(plan.target.adapter_files.values())
     (cache_root() / "arguments.json").write_text(json.dumps([recipe_file, gpu, base]))
 
 

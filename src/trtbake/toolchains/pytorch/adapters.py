@@ -9,26 +9,27 @@ from trtbake.model import headers
 from trtbake.model.adapter import Adapter
 from trtbake.model.selection import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from trtbake.toolchains.design import Target
-from trtbake.toolchains.nvidia.adapters import GPU_SLOTS, MODULES, VALUE_BYTES
+from trtbake.toolchains.nvidia.adapters import (
+    GPU_SLOTS,
+    MODULES,
+    VALUE_BYTES,
+    factors_for,
+    has_square_output,
+    matrix_sizes,
+    padded,
+)
 from trtbake.toolchains.pytorch import formats
 from trtbake.toolchains.pytorch.families import SUPPORT
 from trtbake_server.pytorch.adapters import tensor_name
 
 NAMES = {**MODULES, "qkv_proj": "attn_qkv", "gate_up_proj": "mlp_gate_up"}
 ATTENTION = ("q_proj", "k_proj", "v_proj", "qkv_proj", "o_proj")
-# The kernels choose their alignment by the smallest rank in a batch, and apply it to all.
-RANK_STEP = 8
-
-
-def padded(rank: int) -> int:
-    return RANK_STEP * ceil(rank / RANK_STEP)
 
 
 def output_obstacle(target: Target) -> str | None:
     """Why `o_proj` can't be adapted."""
-    shape = target.shape
-    if (width := shape.heads * shape.head_size) != shape.hidden:
-        return f"it takes that matrix for square, and this model's is {shape.hidden} by {width}"
+    if not has_square_output(target):
+        return "it takes that matrix for square, and this model's is {} by {}".format(*matrix_sizes(target, "o_proj"))
     if formats.format_of(target) and formats.precision(target).kv_cache_dtype:
         return "with weights and cache in FP8, that matrix gets its input in FP8 too"
     return None
@@ -49,18 +50,9 @@ def _module(name: str) -> str:
     return f"{'self_attn' if name in ATTENTION else 'mlp'}.{name}"
 
 
-def _sizes(target: Target, name: str, ranks: int = 1) -> tuple[int, int]:
-    """A matrix's rows and columns, on one of so many GPUs."""
-    shape = target.shape
-    queries, keys = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
-    widths = {"q_proj": queries, "o_proj": queries, "k_proj": keys, "v_proj": keys, "qkv_proj": queries + 2 * keys}
-    width = (widths | {"gate_up_proj": 2 * shape.intermediate}).get(name, shape.intermediate) // ranks
-    return (shape.hidden, width) if name in ("o_proj", "down_proj") else (width, shape.hidden)
-
-
 def matrices(target: Target) -> dict[str, tuple[int, int]]:
     """The rows and columns of each that is built for, by its name inside a layer."""
-    return {_module(name): _sizes(target, name) for name in built_modules(target)}
+    return {_module(name): matrix_sizes(target, name) for name in built_modules(target)}
 
 
 def host_slots(target: Target) -> int:
@@ -86,7 +78,7 @@ def arguments(target: Target, *, host_slots: int) -> dict[str, Any]:
 
 def slot_bytes(target: Target) -> int:
     """On each GPU. The backend counts every matrix as the largest, and all layers in each stage."""
-    sizes = [sum(_sizes(target, name, target.settings.tensor_parallel)) for name in built_modules(target)]
+    sizes = [sum(matrix_sizes(target, name, target.settings.tensor_parallel)) for name in built_modules(target)]
     largest = min(sizes) * ceil(max(sizes) / min(sizes))
     return VALUE_BYTES * padded(target.settings.max_adapter_rank) * target.shape.layers * len(sizes) * largest
 
@@ -97,7 +89,7 @@ def _written_modules(target: Target, adapter: Adapter) -> list[str]:
 
 
 def written_bytes(target: Target, adapter: Adapter) -> int:
-    sizes = sum(sum(_sizes(target, name)) for name in _written_modules(target, adapter))
+    sizes = sum(sum(matrix_sizes(target, name)) for name in _written_modules(target, adapter))
     return VALUE_BYTES * padded(adapter.rank) * target.shape.layers * sizes
 
 
@@ -115,24 +107,24 @@ def write(target: Target, adapter: Adapter, folder: Path) -> None:
     import ml_dtypes
     import numpy
 
-    is_half = formats.precision(target).dtype == "float16"
-    code, kind = ("F16", numpy.float16) if is_half else ("BF16", ml_dtypes.bfloat16)
+    dtype = formats.precision(target).dtype
+    code, kind = ("F16", numpy.float16) if dtype == "float16" else ("BF16", ml_dtypes.bfloat16)
     rank, modules = padded(adapter.rank), _written_modules(target, adapter)
     updates = {(update.layer, update.kind): update for update in adapter.updates}
     places = [(layer, name) for layer in range(target.shape.layers) for name in modules]
     listed, end = {}, 0
     for layer, name in places:
-        rows, columns = _sizes(target, name)
+        rows, columns = matrix_sizes(target, name)
         for factor, shape in (("A", (rank, columns)), ("B", (rows, rank))):
             offsets = [end, end := end + VALUE_BYTES * shape[0] * shape[1]]
             listed[tensor_name(layer, _module(name), factor)] = {"dtype": code, "shape": shape, "data_offsets": offsets}
     with (folder / ADAPTER_WEIGHTS).open("wb") as file:
         file.write(headers.encoded({headers.METADATA: {"format": "pt"}, **listed}))
         for layer, name in places:
-            rows, columns = _sizes(target, name)
+            rows, columns = matrix_sizes(target, name)
             down, up = numpy.zeros((rank, columns), kind), numpy.zeros((rows, rank), kind)
             if update := updates.get((layer, name)):
-                down[: update.rank], up[:, : update.rank] = adapter.factors(update)
+                down[: update.rank], up[:, : update.rank] = factors_for(dtype, adapter, update)
             file.write(down.tobytes() + up.tobytes())
     config = {"peft_type": "LORA", "r": rank, "lora_alpha": rank, "target_modules": modules}
     (folder / ADAPTER_CONFIG).write_text(json.dumps(config, indent=2))

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from trtbake.errors import Refused
 from trtbake.model.adapter import Adapter
-from trtbake.toolchains.trtllm.lora import padded
+from trtbake.toolchains.nvidia.adapters import factors_for, padded
+from trtbake.toolchains.trtllm.lora import DTYPE
 
 # The numbers of LoraModule::ModuleType, by PEFT's names.
 MODULE_IDS = {"q_proj": 1, "k_proj": 2, "v_proj": 3, "o_proj": 4, "gate_proj": 5, "down_proj": 6, "up_proj": 7}
@@ -23,9 +23,6 @@ def write(adapter: Adapter, folder: Path) -> None:
         header = {"descr": "<f2", "fortran_order": False, "shape": (1, len(updates), width)}
         numpy.lib.format.write_array_header_1_0(file, header)
         for update in updates:
-            (down, up), more = adapter.factors(update), (0, padded(update.rank) - update.rank)
+            (down, up), more = factors_for(DTYPE, adapter, update), (0, padded(update.rank) - update.rank)
             row = numpy.concatenate([numpy.pad(down, (more, (0, 0))), numpy.pad(up, ((0, 0), more))], axis=None)
-            if not (abs(row) <= numpy.finfo(numpy.float16).max).all():
-                reason = f"the adapter {adapter.snapshot.source} has values for {update.module} that float16 can't hold"
-                raise Refused(reason, "Check its training and its `lora_alpha`.")
             file.write(numpy.pad(row, (0, width - row.size)).astype("<f2").tobytes())

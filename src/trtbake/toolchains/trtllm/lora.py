@@ -4,14 +4,12 @@ import re
 from math import ceil
 
 from trtbake.toolchains.design import Memory, Target
-from trtbake.toolchains.nvidia.adapters import GPU_SLOTS, MODULES, VALUE_BYTES
+from trtbake.toolchains.nvidia.adapters import GPU_SLOTS, MODULES, VALUE_BYTES, has_square_output, matrix_sizes, padded
 from trtbake.toolchains.nvidia.base import flags
 from trtbake_server.manifest import ADAPTERS, ROOT
 
 # The backend can't read bfloat16 from a file, and takes no adapter in another type than the engine's.
 DTYPE = "float16"
-# The kernels choose their alignment by the least rank of a batch, so every rank is padded to a multiple of this.
-RANK_STEP = 8
 QKV = ("q_proj", "k_proj", "v_proj")
 # The builder wants all of the first group or none. It ignores one of the second without the other, silently.
 BUILT_TOGETHER = (QKV, ("gate_proj", "up_proj"))
@@ -22,15 +20,6 @@ PARAMETERS = (
     "lora_cache_host_memory_bytes",
     "lora_cache_gpu_memory_fraction",
 )
-
-
-def padded(rank: int) -> int:
-    return ceil(rank / RANK_STEP) * RANK_STEP
-
-
-def has_square_output(target: Target) -> bool:
-    """The backend takes `o_proj` to be square, and would misread any other."""
-    return target.shape.heads * target.shape.head_size == target.shape.hidden
 
 
 def modules(target: Target) -> list[str]:
@@ -47,17 +36,9 @@ def build_flags(target: Target) -> list[str]:
     return [*words, "--lora_target_modules", *(MODULES[name] for name in modules(target))]
 
 
-def _local_width(target: Target, module: str) -> int:
-    """A module's values on one GPU, for each unit of rank. Tensor parallelism divides only one of its two factors."""
-    shape = target.shape
-    queries, keys = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
-    divided = {"q_proj": queries, "o_proj": queries, "k_proj": keys, "v_proj": keys}
-    return shape.hidden + ceil(divided.get(module, shape.intermediate) / target.settings.tensor_parallel)
-
-
 def _page_bytes(target: Target, rank: int) -> int:
     """A page of either cache that holds any adapter of that rank. Its slots are as wide as the narrowest module."""
-    widths = [_local_width(target, name) for name in modules(target)]
+    widths = [sum(matrix_sizes(target, name, target.settings.tensor_parallel)) for name in modules(target)]
     slot = min(widths, default=1)
     layers = target.shape.layers // target.settings.pipeline_parallel
     return VALUE_BYTES * padded(rank) * layers * slot * sum(ceil(width / slot) for width in widths)

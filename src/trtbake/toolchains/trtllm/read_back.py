@@ -8,7 +8,7 @@ from trtbake.errors import TrtbakeError
 from trtbake.progress import warn
 from trtbake.toolchains.design import EngineDesign, Limits, Precision, Target
 from trtbake.toolchains.interface import Serving
-from trtbake.toolchains.nvidia.adapters import MODULES
+from trtbake.toolchains.nvidia.adapters import MODULES, padded
 from trtbake.toolchains.nvidia.sizing import max_prompt_tokens
 from trtbake.toolchains.trtllm import lookahead, lora, parameters, precision
 from trtbake.toolchains.trtllm.families import family_of
@@ -50,7 +50,7 @@ def _require_features(target: Target, model: dict[str, Any], build: dict[str, An
         if not (
             build.get("plugin_config", {}).get("lora_plugin")
             and model.get("dtype") == lora.DTYPE
-            and built.get("max_lora_rank") == lora.padded(target.settings.max_adapter_rank)
+            and built.get("max_lora_rank") == padded(target.settings.max_adapter_rank)
             and set(built.get("lora_target_modules") or ()) == {MODULES[name] for name in lora.modules(target)}
         ):
             raise TrtbakeError("the engine is not built for the adapters that were asked for", ANOTHER_RELEASE)

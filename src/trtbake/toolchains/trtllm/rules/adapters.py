@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from trtbake.errors import Change, Problem
 from trtbake.recipe.inputs import adapter_key
 from trtbake.toolchains.design import Target
+from trtbake.toolchains.nvidia.adapters import has_square_output
 from trtbake.toolchains.nvidia.rules import MOST_GPUS, nearest, needs_version
 from trtbake.toolchains.trtllm import lora, precision
 from trtbake.toolchains.trtllm.rules.formats import other_quantizations
@@ -29,7 +30,7 @@ def architecture_takes_adapters(target: Target) -> Iterator[Problem]:
 
 
 def output_projection_is_square(target: Target) -> Iterator[Problem]:
-    if lora.has_square_output(target):
+    if has_square_output(target):
         return
     for name, adapter in target.adapters.items():
         if any(update.kind == "o_proj" for update in adapter.updates):
