@@ -17,7 +17,7 @@ def scan(
     if not folder.is_dir():
         raise BadModel(
             f"{folder} is not a folder",
-            "Name the folder that holds config.json, relative to models.yaml, or a Hub id like org/model.",
+            "Name the folder of a model or an adapter, relative to models.yaml, or a Hub id like org/model.",
         )
     names = [str(path.relative_to(folder)) for path in (*folder.glob("*"), *folder.glob("*/*")) if path.is_file()]
     needed = choose(names, lambda name: (folder / name).read_bytes())
