@@ -13,7 +13,7 @@ from lab.pytorch_drafts import pytorch_plan
 from lab.tiny_model import CONFIG, family
 from trtbake.model.adapter import open_adapter
 from trtbake.model.folder import scan
-from trtbake_server.models.adapters import adapter_folders
+from trtbake_server.models.adapters import adapter_folders, for_adapter
 from trtbake_server.pytorch.adapters import tensor_name
 
 LLAMA = published("Llama-3.1-8B-Instruct")
@@ -92,7 +92,7 @@ def test_a_written_adapter_has_one_rank_no_scale_and_whole_groups_in_every_layer
     plan = pytorch_plan({"config.json": CONFIG}, dtype=dtype, **ONE)
     for name in ("one", "two"):
         (tmp_path / name).mkdir()
-        plan.target.toolchain.write_adapter(plan.target, plan.accepted, adapter, tmp_path / name)
+        plan.target.toolchain.write_adapter(plan.target, adapter, tmp_path / name)
     first, second = (tmp_path / name / "adapter_model.safetensors" for name in ("one", "two"))
     assert first.read_bytes() == second.read_bytes()
     config = json.loads((tmp_path / "one/adapter_config.json").read_text())
@@ -110,7 +110,9 @@ def test_a_written_adapter_has_one_rank_no_scale_and_whole_groups_in_every_layer
     assert not product(written, 1, "k_proj").any() and not product(written, 0, "q_proj").any()
 
 
-def test_only_an_id_with_a_folder_is_an_adapter(tmp_path):
+def test_an_id_without_a_folder_is_refused(tmp_path):
     (tmp_path / "7").mkdir()
-    assert adapter_folders(tmp_path) == {7: tmp_path / "7"}
-    assert adapter_folders(tmp_path / "absent") == {}
+    assert for_adapter(adapter_folders(tmp_path), 7) == tmp_path / "7"
+    for parent, number in ((tmp_path, 8), (tmp_path / "absent", 7)):
+        with pytest.raises(ValueError, match=f"no adapter with the lora_task_id {number}"):
+            for_adapter(adapter_folders(parent), number)

@@ -12,7 +12,7 @@ from trtbake_server.cpu.engine import CpuGenerator
 from trtbake_server.cpu.guide import GrammarGuide, grammar_of
 from trtbake_server.cpu.scores import Scores
 from trtbake_server.models import tensors
-from trtbake_server.models.adapters import adapter_folders, unknown_adapter
+from trtbake_server.models.adapters import adapter_folders, for_adapter
 from trtbake_server.models.requests import FINAL, RequestReader, guide_of, is_decoupled, response_with
 
 
@@ -67,8 +67,7 @@ class Llm:
         """Sends the tokens of a stream, and returns the last response."""
         streaming = self.reader.is_streamed(request)
         asked = replace(self.reader.generation(request), guide=self._guide(request))
-        if not (engine := self.engines.get(asked.adapter)):
-            raise unknown_adapter(asked.adapter)
+        engine = for_adapter(self.engines, asked.adapter)
         alternatives = min(max(tensors.scalar(request, "num_top_log_probs", 0), 0), self.vocabulary)
         of_prompt, of_answer = Scores("prompt", alternatives), Scores("output", alternatives)
 

@@ -12,7 +12,7 @@ from tensorrt_llm import LLM, SamplingParams
 from tensorrt_llm.executor import LoRARequest, RequestError
 from tensorrt_llm.sampling_params import GuidedDecodingParams
 
-from trtbake_server.models.adapters import adapter_folders, unknown_adapter
+from trtbake_server.models.adapters import adapter_folders, for_adapter
 from trtbake_server.models.generation import Generation
 from trtbake_server.pytorch.arguments import CLASS
 from trtbake_server.pytorch.sampling import GUIDES, lacked_features, sampling_arguments, unwatched_stop_words
@@ -112,9 +112,7 @@ class Runner:
 
     def _adapter(self, number: int) -> Any:
         """The id is part of each cached block's key, so no prefix is shared with the model or another adapter."""
-        if number and number not in self._adapters:
-            raise unknown_adapter(number)
-        return LoRARequest(str(number), number, str(self._adapters[number])) if number else None
+        return LoRARequest(str(number), number, str(for_adapter(self._adapters, number))) if number else None
 
     async def generate(self, request: Request) -> AsyncGenerator[Piece, None]:
         """A request that can't be served raises ValueError. Closing this ends the generation."""

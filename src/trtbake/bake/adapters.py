@@ -12,7 +12,6 @@ from trtbake.compiler.executor import Executor
 from trtbake.files import fingerprint, fresh_folder
 from trtbake.image.description import IMAGE_FORMAT
 from trtbake.model.adapter import Adapter
-from trtbake.model.selection import LICENCE_FILES, matches
 from trtbake.plan.parts import ENGINE, adapter_part
 from trtbake.plan.plan import Plan
 from trtbake.progress import step
@@ -45,11 +44,10 @@ def add_adapters(bundle: Path, plan: Plan, executor: Executor, kept_parts: Colle
         watch = Watch(pinned_in([files[adapter_key(name)]]))
         if not target.toolchain.merges_adapters:
             with step(f"Writing the adapter {name}"):
-                target.toolchain.write_adapter(target, plan.accepted, adapter, fresh_folder(bundle / part))
+                target.toolchain.write_adapter(target, adapter, fresh_folder(bundle / part))
         else:
             link_tree(engine_for(_merged_copy(plan, adapter), executor) / ENGINE, bundle / part)
-        licences = [file for file in adapter.snapshot.files if matches(file, LICENCE_FILES)]
-        for file, path in adapter.paths(licences).items():
+        for file, path in adapter.licence_files().items():
             shutil.copyfile(path, bundle / part / file)
         watch.require_untouched()
 

@@ -131,8 +131,7 @@ def _licences_of_adapters(model: Model) -> dict[str, Path]:
         return {}
     if not model.own_tokenizer:
         return _licences_of_adapters(model.unmerged)
-    names = [name for name in adapter.snapshot.files if selection.matches(name, selection.LICENCE_FILES)]
-    return {f"{name}.adapter": path for name, path in adapter.paths(names).items()}
+    return {f"{name}.adapter": path for name, path in adapter.licence_files().items()}
 
 
 def _mended_weights(

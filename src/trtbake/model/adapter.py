@@ -44,6 +44,9 @@ class Adapter:
     def paths(self, names: Collection[str]) -> dict[str, Path]:
         return fetch.files(self.snapshot, self.folder, names)
 
+    def licence_files(self) -> dict[str, Path]:
+        return self.paths([name for name in self.snapshot.files if selection.matches(name, selection.LICENCE_FILES)])
+
     @cached_property
     def settings(self) -> AdapterSettings:
         return read_settings(self.config)

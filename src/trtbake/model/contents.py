@@ -67,6 +67,11 @@ class Source:
         return weights
 
 
+def plan_may_ask_hub(snapshot: Snapshot, folder: Path | None, *, locked: bool) -> bool:
+    """A locked model keeps the Hub out of it, unless its config.json has to come from there anyway."""
+    return not folder and not (locked and fetch.cached_path(snapshot, "config.json").is_file())
+
+
 @contextmanager
 def in_one_folder(paths: Mapping[str, Path], tokenizer_config: Config) -> Iterator[dict[str, Path]]:
     """The files of a base and of an adapter side by side, with the settings that the two come to."""

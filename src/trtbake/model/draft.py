@@ -8,7 +8,7 @@ from pathlib import Path
 from trtbake.files import json_text
 from trtbake.model import fetch, selection
 from trtbake.model.config import Config, Section
-from trtbake.model.contents import Source, stray_tokens
+from trtbake.model.contents import Source, plan_may_ask_hub, stray_tokens
 from trtbake.model.folder import check_contents
 from trtbake.model.restating import restated_config
 from trtbake.model.shape import Shape, read_shape
@@ -91,10 +91,9 @@ def _parsed_tokens(path: Path, *version: int) -> dict[int, str]:
 
 
 def open_draft(snapshot: Snapshot, folder: Path | None, *, locked: bool = False) -> Draft:
-    """A locked one keeps the Hub out of it, unless its config.json has to come from there anyway."""
     if "config.json" not in snapshot.files:
         raise BadModel("this is an adapter, not a whole model", "Name a whole model, or an EAGLE3 head.")
-    may_ask_hub = not folder and not (locked and fetch.cached_path(snapshot, "config.json").is_file())
+    may_ask_hub = plan_may_ask_hub(snapshot, folder, locked=locked)
     path = fetch.files(snapshot, folder, ["config.json"])["config.json"]
     if "speculators_config" in (config := selection.parse_json(path.name, path.read_bytes())):
         reason = "this head is in the format of vLLM's speculators, which TensorRT-LLM does not read"

@@ -9,7 +9,7 @@ from trtbake.model import adapter_tokenizer, fetch, selection
 from trtbake.model.adapter import UNQUANTIZED_BASE, Adapter
 from trtbake.model.adapter_fit import misfit
 from trtbake.model.config import Config
-from trtbake.model.contents import Source, stray_tokens
+from trtbake.model.contents import Source, plan_may_ask_hub, stray_tokens
 from trtbake.model.draft import Draft
 from trtbake.model.formats import Prequantized as Prequantized
 from trtbake.model.formats import read_format
@@ -148,8 +148,7 @@ class Model:
 
 
 def open_model(snapshot: Snapshot, folder: Path | None, *, locked: bool) -> Model:
-    """A locked model keeps the Hub out of it, unless its config.json has to come from there anyway."""
-    may_ask_hub = not folder and not (locked and fetch.cached_path(snapshot, "config.json").is_file())
+    may_ask_hub = plan_may_ask_hub(snapshot, folder, locked=locked)
     paths = fetch.files(snapshot, folder, [name for name in DESCRIBING_FILES if name in snapshot.files])
     documents = {name: selection.parse_json(name, path.read_bytes()) for name, path in paths.items()}
     return model_from(snapshot, folder, documents).with_contents(may_ask_hub=may_ask_hub)

@@ -14,7 +14,7 @@ from trtbake.recipe.cross_checks import mapping, problems_across_keys, template_
 from trtbake.recipe.document import ParsedYaml, parse, read_text
 from trtbake.recipe.explain import explain
 from trtbake.recipe.gpus import Gpu
-from trtbake.recipe.inputs import BASE_MODEL, SOURCE, SPECULATION, ModelInput, adapter_key
+from trtbake.recipe.inputs import BASE_MODEL, SOURCE, SPECULATION, ModelInput, adapter_key, public_source
 from trtbake.recipe.merging import Layer, difference, merged
 from trtbake.recipe.schema import CatalogueFile, Settings
 
@@ -45,7 +45,7 @@ class Recipe:
 
     @property
     def public_source(self) -> str:
-        return self.inputs[SOURCE].public_source
+        return public_source(self.source, self.folder)
 
     @property
     def inputs(self) -> dict[str, ModelInput]:

@@ -107,7 +107,7 @@ class Target:
             whole = FileSet(adapter.snapshot, adapter.folder, list(adapter.snapshot.files))
             files |= {SOURCE: whole} if model.own_tokenizer else {ADAPTERS: _served_files(adapter)}
             model = model.unmerged
-        own = [name for name in model.snapshot.files if self.runs_remote_code or not name.endswith(".py")]
+        own = model.file_names(with_code=self.runs_remote_code)
         files[BASE_MODEL if SOURCE in files else SOURCE] = FileSet(model.snapshot, model.folder, own)
         return files | ({SPECULATION: FileSet(draft.snapshot, draft.folder, draft.file_names)} if draft else {})
 

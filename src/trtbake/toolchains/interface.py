@@ -99,7 +99,7 @@ class Toolchain(Protocol):
     def compile(self, target: Target, design: EngineDesign, steps: Sequence[Step], workspace: Workspace) -> None:
         """Fill the workspace's entry with `engine/`, and whatever else `serving` needs of the base."""
 
-    def write_adapter(self, target: Target, design: EngineDesign, adapter: Adapter, folder: Path) -> None:
+    def write_adapter(self, target: Target, adapter: Adapter, folder: Path) -> None:
         """Fill the empty folder with what the backend loads, on this machine and to the same bytes each time."""
 
     def serving(self, target: Target, design: EngineDesign, entry: Path) -> Serving: ...

@@ -143,7 +143,7 @@ class CpuToolchain:
         for step in steps:
             workspace.run(step)
 
-    def write_adapter(self, target: Target, design: EngineDesign, adapter: Adapter, folder: Path) -> None:
+    def write_adapter(self, target: Target, adapter: Adapter, folder: Path) -> None:
         raise AssertionError("a served adapter is a merged copy of this engine")
 
     def serving(self, target: Target, design: EngineDesign, entry: Path) -> Serving:

@@ -147,7 +147,7 @@ class PytorchToolchain:
         if (note := workspace.entry / KERNELS / NOT_KEPT).exists():
             warn(f"the warm-up's kernels can't be kept, so each start compiles them: {note.read_text()}")
 
-    def write_adapter(self, target: Target, design: EngineDesign, adapter: Adapter, folder: Path) -> None:
+    def write_adapter(self, target: Target, adapter: Adapter, folder: Path) -> None:
         adapters.write(target, adapter, folder)
 
     def serving(self, target: Target, design: EngineDesign, entry: Path) -> Serving:

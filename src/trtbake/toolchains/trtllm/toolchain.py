@@ -131,7 +131,7 @@ class TrtllmToolchain:
         if not design.speculation:
             _prepare_guided_decoding(workspace)
 
-    def write_adapter(self, target: Target, design: EngineDesign, adapter: Adapter, folder: Path) -> None:
+    def write_adapter(self, target: Target, adapter: Adapter, folder: Path) -> None:
         adapter_files.write(adapter, folder)
 
     def serving(self, target: Target, design: EngineDesign, entry: Path) -> Serving:
