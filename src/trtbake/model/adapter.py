@@ -16,12 +16,11 @@ from trtbake.model.contents import Source
 from trtbake.model.headers import Tensor
 from trtbake.model.quoting import some_of
 from trtbake.model.selection import ADAPTER_CONFIG, ADAPTER_WEIGHTS, TOKENIZER_CONFIG
-from trtbake.model.snapshot import BadModel, Snapshot
+from trtbake.model.snapshot import HUB_ID, BadModel, Snapshot
 
 if TYPE_CHECKING:
     from trtbake.model.arrays import Array, TensorFile
 
-HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 # How a quantized copy's name ends. Its config.json tells too, but the repository may be gone.
 QUANTIZED_COPY = re.compile(
     r"[-_.](unsloth[-_]bnb|bnb|gptq|awq|hqq|aqlm|gguf|mlx|nf4|(nv|mx)?fp[48]|int[48]|[2-8]-?bits?|w[48]a(4|8|16))"
@@ -56,7 +55,7 @@ class Adapter:
         fix = "Set `base_model` to the Hub id or the folder of the model that it was trained on."
         if not (name := self.settings.base_model_name_or_path):
             raise BadModel("the adapter does not name its base", fix)
-        if not HUB_ID.fullmatch(name):
+        if not re.fullmatch(HUB_ID, name):
             raise BadModel(f"the adapter names its base by a path where it was trained, {some_of([name])}", fix)
         if QUANTIZED_COPY.search(name):
             raise BadModel(f"the adapter names a quantized copy as its base, {some_of([name])}", UNQUANTIZED_BASE)

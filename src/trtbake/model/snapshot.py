@@ -4,6 +4,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from trtbake.errors import Refused
 
+HUB_ID = r"(?:[A-Za-z0-9][A-Za-z0-9_.-]*/)?[A-Za-z0-9_][A-Za-z0-9_.-]*"
+
 
 class PinnedFile(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")

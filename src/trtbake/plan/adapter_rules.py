@@ -1,12 +1,14 @@
 """Whether the served adapters fit their base, and what is built for. `Model.with_merged` judges one that is merged."""
 
+import re
 from collections.abc import Iterator
 
 from trtbake.errors import Problem, nearest_or_all
-from trtbake.model.adapter import HUB_ID, QUANTIZED_COPY, Adapter
+from trtbake.model.adapter import QUANTIZED_COPY, Adapter
 from trtbake.model.adapter_fit import is_in_decoder_layer
 from trtbake.model.architectures import TensorNames
 from trtbake.model.quoting import some_of
+from trtbake.model.snapshot import HUB_ID
 from trtbake.recipe.inputs import adapter_key
 from trtbake.toolchains.design import Target
 from trtbake_server.manifest import adapter_id
@@ -103,7 +105,7 @@ def each_was_trained_for_this_model(target: Target) -> Iterator[Problem]:
         if model.misfits[name]:
             continue
         named = adapter.settings.base_model_name_or_path or ""
-        if not model.folder and HUB_ID.fullmatch(named) and _model_name(named) not in bases:
+        if not model.folder and re.fullmatch(HUB_ID, named) and _model_name(named) not in bases:
             reason = f"it names {some_of([named])} as its base, and is served on {model.snapshot.source}"
             fix = "If those are different weights, its answers will be worse. Serve it from an entry for its own base."
             yield Problem(adapter_key(name), reason, fix, severity="warning")

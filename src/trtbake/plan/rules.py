@@ -7,7 +7,7 @@ from trtbake.plan import adapter_rules
 from trtbake.plan.token_rules import token_problems
 from trtbake.plan.weight_rules import weight_problems
 from trtbake.recipe.inputs import BASE_MODEL, SOURCE
-from trtbake.toolchains.design import EngineDesign, Target
+from trtbake.toolchains.design import NO_SPECULATION, EngineDesign, Target
 
 TOKENIZER_VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json")
 
@@ -80,7 +80,7 @@ def adapters_exclude_speculation(target: Target) -> Iterator[Problem]:
             "speculation",
             "TensorRT-LLM is not known to combine it with served adapters",
             "Do without one of the two. An adapter that is merged as `source` can have speculation.",
-            candidates=[{"speculation": None}],
+            candidates=[NO_SPECULATION],
         )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from trtbake.errors import Change, Problem, ProblemsFound, Refused, nearest_or_all, program
+from trtbake.model.snapshot import HUB_ID
 from trtbake.recipe import gpus, spellings
 from trtbake.recipe.cross_checks import mapping, problems_across_keys, template_text
 from trtbake.recipe.document import ParsedYaml, parse, read_text
@@ -69,7 +70,7 @@ class Recipe:
 
     def local_path(self, source: str) -> Path | None:
         path = self.directory / Path(source).expanduser()
-        return path if path.exists() or not re.fullmatch(spellings.HUB_ID, source) else None
+        return path if path.exists() or not re.fullmatch(HUB_ID, source) else None
 
     def for_gpu(self, gpu: str) -> "Recipe":
         """With that GPU's overrides in force. The list stays whole, as its first GPU has the tag `latest`."""

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 from urllib.parse import unquote
 
 from trtbake.errors import Refused, nearest_or_all
+from trtbake.model.snapshot import HUB_ID
 from trtbake.oci.reference import HOST, NAME, REFERENCE
 
 Reader = Callable[[Any], Any]
 
-HUB_ID = r"(?:[A-Za-z0-9][A-Za-z0-9_.-]*/)?[A-Za-z0-9_][A-Za-z0-9_.-]*"
 HUB_URL = re.compile(
     r"(?:hf://|(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/)(?:datasets/|models/)?"
     rf"(?P<id>{HUB_ID}?)(?:\.git)?(?:/(?:tree|blob|resolve|commit)/(?P<revision>[^/?#]+)[^?#]*)?/?(?:[?#].*)?",

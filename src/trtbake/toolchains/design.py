@@ -23,6 +23,8 @@ from trtbake_server.manifest import SpeculationRecord
 if TYPE_CHECKING:
     from trtbake.toolchains.interface import Toolchain
 
+NO_SPECULATION: Change = {SPECULATION: None}
+
 
 class FileSet(NamedTuple):
     """The files of one source that a build reads."""

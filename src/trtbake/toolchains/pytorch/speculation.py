@@ -3,16 +3,14 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from trtbake.errors import Change
 from trtbake.model.config import Section
 from trtbake.model.draft import DRAFT_FOLDER
 from trtbake.model.formats import read_format
 from trtbake.model.model import Model
-from trtbake.toolchains.design import Target
+from trtbake.toolchains.design import NO_SPECULATION, Target
 from trtbake_server.manifest import SpeculationRecord
 from trtbake_server.pytorch.arguments import CLASS, DRAFT_PATH
 
-WITHOUT: Change = {"speculation": None}
 MOST_TOKENS = 16
 # The longest run of tokens that is looked up. Shorter ones are tried after it.
 NGRAM_SIZE = 3
@@ -61,7 +59,7 @@ def draft_target(target: Target) -> Target | None:
         return None
     source_format = read_format({"config.json": draft.config})
     model = Model(draft.snapshot, draft.folder, draft.config, {}, draft.shape, source_format, draft.weights)
-    return replace(target, recipe=target.recipe.changed({**WITHOUT, "quantization": None}), model=model)
+    return replace(target, recipe=target.recipe.changed({**NO_SPECULATION, "quantization": None}), model=model)
 
 
 def lacks(target: Target) -> tuple[str, ...]:

@@ -4,12 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from trtbake.errors import Change, Problem
 from trtbake.model.draft import OWN_VOCABULARY, TOKENIZER, Draft
-from trtbake.toolchains.design import Target
+from trtbake.toolchains.design import NO_SPECULATION, Target
 from trtbake.toolchains.nvidia.rules import HEAD_SIZES, HEAD_SIZES_WITHOUT_PAGED_CONTEXT, nearest
 from trtbake.toolchains.pytorch import speculation
 from trtbake.toolchains.pytorch.families import SUPPORT, context_of, implements_rope
 from trtbake.toolchains.pytorch.rules.parallelism import tensor_sizes
-from trtbake.toolchains.pytorch.speculation import WITHOUT
 
 # A head reads the second layer, the middle one and the fourth from the end.
 FEWEST_LAYERS_FOR_A_HEAD = 6
@@ -18,7 +17,7 @@ OWN_HEAD = "Name a head that was trained for this model."
 
 
 def _refused(reason: str, fix: str, candidates: Sequence[Change] = ()) -> Problem:
-    return Problem("speculation.source", reason, fix, candidates=[*candidates, WITHOUT])
+    return Problem("speculation.source", reason, fix, candidates=[*candidates, NO_SPECULATION])
 
 
 def _fault_of_kind(target: Target, draft: Draft, own: Target) -> Problem | None:

@@ -3,20 +3,22 @@
 from collections.abc import Iterator, Sequence
 
 from trtbake.errors import Change, Problem
-from trtbake.toolchains.design import Limits, Target
+from trtbake.toolchains.design import NO_SPECULATION, Limits, Target
 from trtbake.toolchains.nvidia.rules import HEAD_SIZES_WITHOUT_PAGED_CONTEXT, either
 from trtbake.toolchains.pytorch import memory, speculation
 from trtbake.toolchains.pytorch.families import SUPPORT
 from trtbake.toolchains.pytorch.rules import draft
 from trtbake.toolchains.pytorch.rules.adapters import AS_AN_ENGINE
-from trtbake.toolchains.pytorch.speculation import METHODS, MOST_TOKENS, WITHOUT
+from trtbake.toolchains.pytorch.speculation import METHODS, MOST_TOKENS
 
 # Of the attention kernels that check several tokens at once.
 HEAD_SIZE_STEP, MOST_HEADS_PER_KV_HEAD = 16, 32
 
 
 def _refused(reason: str, fix: str, candidates: Sequence[Change] = (), key: str = "") -> Problem:
-    return Problem(f"speculation.{key}" if key else "speculation", reason, fix, candidates=[*candidates, WITHOUT])
+    return Problem(
+        f"speculation.{key}" if key else "speculation", reason, fix, candidates=[*candidates, NO_SPECULATION]
+    )
 
 
 def _fault_of_method(target: Target, method: str) -> Problem | None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from trtbake.errors import Change, Problem
-from trtbake.toolchains.design import Target
+from trtbake.toolchains.design import NO_SPECULATION, Target
 from trtbake.toolchains.nvidia.rules import either, needs_version
 from trtbake.toolchains.trtllm import lookahead, precision
 from trtbake.toolchains.trtllm.families import family_of
@@ -12,7 +12,6 @@ from trtbake.toolchains.trtllm.families import family_of
 HEAD_SIZES = (64, 128)
 FIRST_SM_WITHOUT_KERNELS = 100
 FAMILIES = ("llama", "qwen")
-WITHOUT: Change = {"speculation": None}
 
 
 def _lookahead_suits_model_and_gpu(target: Target) -> Iterator[Problem]:
@@ -27,7 +26,9 @@ def _lookahead_suits_model_and_gpu(target: Target) -> Iterator[Problem]:
         )
     else:
         return
-    yield Problem("speculation", reason, "Try `ngram` with `backend: pytorch`, or do without.", candidates=[WITHOUT])
+    yield Problem(
+        "speculation", reason, "Try `ngram` with `backend: pytorch`, or do without.", candidates=[NO_SPECULATION]
+    )
 
 
 def _lookahead_suits_settings(target: Target) -> Iterator[Problem]:
@@ -36,7 +37,7 @@ def _lookahead_suits_settings(target: Target) -> Iterator[Problem]:
         reason = f"lookahead guesses {lookahead.MOST_TOKENS} tokens at most, as a step grows with their square"
         yield Problem("speculation.tokens", reason, f"Set it to {lookahead.MOST_TOKENS} or less.")
     if settings.pipeline_parallel > 1:
-        candidates: list[Change] = [{"pipeline_parallel": None, "tensor_parallel": target.ranks}, WITHOUT]
+        candidates: list[Change] = [{"pipeline_parallel": None, "tensor_parallel": target.ranks}, NO_SPECULATION]
         reason = "NVIDIA supports lookahead only with tensor parallelism"
         yield Problem("pipeline_parallel", reason, "Use `tensor_parallel`.", candidates=candidates)
     if precision.precision(target).kv_cache_dtype == "int8":
@@ -52,7 +53,7 @@ def method_is_possible(target: Target) -> Iterator[Problem]:
         return
     if asked.method != "lookahead":
         reason = f"`{asked.method}` runs on the PyTorch backend, and an engine has only `lookahead`"
-        candidates: list[Change] = [{"backend": "pytorch"}, {"backend": "pytorch", "triton": None}, WITHOUT]
+        candidates: list[Change] = [{"backend": "pytorch"}, {"backend": "pytorch", "triton": None}, NO_SPECULATION]
         yield Problem("speculation", reason, "Set `backend: pytorch`.", candidates=candidates)
         return
     if asked.source or asked.revision:
