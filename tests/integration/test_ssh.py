@@ -20,12 +20,13 @@ import requests
 from integration.shipping.guarded import BASIC, PASSWORD, Guarded
 from integration.shipping.proxy import proxying
 from lab import tools
+from lab.adapters import random_adapter
 from lab.daemon import Daemon, write_program
 from lab.hub import GOOD_TOKEN, running_hub
 from lab.project import DIRECTLY, Project
 from lab.services import free_offset, wait_for
 from lab.sshd import ALIAS, Machine, far_machine, pip_variables
-from lab.tiny_model import tiny_model
+from lab.tiny_model import CONFIG, tiny_model
 from lab.warm_cache import borrow
 from standin import gpu
 from trtbake.serve.bench import aiperf
@@ -244,17 +245,36 @@ def test_a_server_is_forwarded_and_ends_with_its_user(rental, far, tuned, ending
     assert not far.places_of(API_KEY, *SECRETS)
 
 
-def test_the_results_of_bench_come_back(far, tuned, shared_cache, monkeypatch):
-    # AIPerf is large, so it is installed once for all tests.
+@pytest.fixture
+def far_aiperf(far, shared_cache, monkeypatch):
+    """AIPerf is large, so it is installed once for all tests."""
     monkeypatch.setenv("TRTBAKE_CACHE", str(shared_cache))
     installed = aiperf.installed().parents[1]
     with suppress(FileExistsError):
         (far.home / "cache/libraries" / installed.name).symlink_to(installed)
+
+
+def test_the_results_of_bench_come_back(far_aiperf, tuned):
     shape = ("--input-tokens", 20, "--output-tokens", 2, "--concurrency", 1, "--requests", 2)
     done = tuned.run("bench", "tuned", *shape, "--output", "out", *SSH)
     assert "H100" in json.loads((tuned.folder / "out/result.json").read_text())["hardware"]
     assert "The page is out/index.html" in done.stderr and (tuned.folder / "out/index.html").exists()
     assert done.stdout.splitlines()[1].split()[:2] == ["1", "2"]
+
+
+def test_a_base_its_adapters_and_the_prompts_go_along(rental, far_aiperf, laptop):
+    outside = laptop.folder.parent
+    merged, served = (random_adapter(outside / name, CONFIG, seed=seed) for seed, name in enumerate("ab"))
+    entry = {"source": merged, "base_model": tiny_model(outside / "base"), "adapters": {"billing": served}}
+    laptop.write({"m": entry | {"base_image": rental.base, "max_batch_size": 4}})
+    (outside / "prompts.csv").write_text("prompt\nOne\nTwo\nThree\n")
+    load = ("--prompts", "../prompts.csv", "--output-tokens", 16, "--concurrency", 1, "--requests", 2)
+    laptop.run("bench", "m", "--adapter", "billing", *load, "--output", "out", *SSH)
+    result = json.loads((laptop.folder / "out/result.json").read_text())
+    assert result["adapter"] == "billing" and result["levels"][0]["prompts"]
+    pins = laptop.lock["models"]["m"]["other_models"]
+    sources = {"base_model": str(entry["base_model"]), "adapters.billing": str(served)}
+    assert {key: pin["source"] for key, pin in pins.items()} == sources
 
 
 def test_a_failure_brings_back_its_report_and_the_lock(rental, far, laptop):
